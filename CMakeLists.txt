@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.26)
+project(tokbin LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+find_package(nanobind CONFIG REQUIRED)
+
+set(sources avx2.cpp binding.cpp kernel.cpp merge_long.cpp portable.cpp unicode.cpp vocabulary.cpp)
+list(TRANSFORM sources PREPEND tokbin/native/src/)
+
+# No instruction-set flags: avx2.cpp turns AVX2 on for its own functions, and kernel.cpp asks the CPU.
+nanobind_add_module(_kernel STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+
+if("$ENV{TOKBIN_REQUIRE_KERNEL}")
+  target_compile_options(_kernel PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+endif()
+
+install(TARGETS _kernel LIBRARY DESTINATION tokbin/native)

@@ -1,0 +1,110 @@
+"""Fixtures that set the kernel beside the reference, `tokenizers` 0.23."""
+
+import json
+import random
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tokenizers
+from huggingface_hub import hf_hub_download
+
+from tokbin import native
+from tokbin.tokenizer.native_engine import NativeEngine
+from tokbin.tokenizer.pipeline import recognise
+
+
+def to_buffers(documents, offset_dtype=np.int32):
+    encoded = [text.encode() if isinstance(text, str) else text for text in documents]
+    # A copy is an allocation of exactly this size, so a sanitizer sees any read past its end.
+    data = np.frombuffer(b"".join(encoded), np.uint8).copy()
+    data.flags.writeable = False
+    return data, np.cumsum([0, *map(len, encoded)], dtype=offset_dtype)
+
+
+class Pair:
+    """One tokenizer.json on the kernel and on the reference."""
+
+    def __init__(self, spec):
+        self.spec = spec
+        self.engine = NativeEngine(recognise(spec, parse_special=False))
+        self.reference = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        self.reference.encode_special_tokens = True
+        self.reference.no_truncation()
+        self.reference.no_padding()
+
+    def expected(self, texts):
+        return [each.ids for each in self.reference.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def check(self, texts, expected=None, dtypes=(np.uint16, np.uint32)):
+        """Compare the ids on both instruction sets and widths, with cold caches and then with warm ones."""
+        expected = expected or self.expected(texts)
+        flat = np.array([token for ids in expected for token in ids])
+        expected_ends = np.cumsum([len(ids) for ids in expected])
+        buffers = to_buffers(texts)
+        for path in ("best", "portable"):
+            for dtype in dtypes:
+                with pytest.MonkeyPatch.context() as patch:
+                    patch.setenv("TOKBIN_KERNEL", path)
+                    encoder = self.engine.encoder(dtype, None, None)
+                for caches in ("cold", "warm"):
+                    ids, ends = encoder.encode(*buffers)
+                    if np.array_equal(ids, flat) and np.array_equal(ends, expected_ends):
+                        continue
+                    for text, want, (start, end) in zip(texts, expected, pairwise([0, *ends]), strict=True):
+                        assert ids[start:end].tolist() == want, (text[:300], path, dtype, caches)
+                    pytest.fail("there are ids after the last document")
+
+
+@pytest.fixture(scope="session")
+def buffers():
+    return to_buffers
+
+
+@pytest.fixture(scope="session")
+def pair_of():
+    if not native.AVAILABLE:
+        pytest.skip("the kernel is not built")
+    if not tokenizers.__version__.startswith("0.23."):
+        pytest.skip("the reference is tokenizers 0.23")
+    return Pair
+
+
+@pytest.fixture(scope="session")
+def hub_pair(pair_of):
+    return cache(lambda name: pair_of(json.loads(Path(hf_hub_download(name, "tokenizer.json")).read_bytes())))
+
+
+@pytest.fixture(scope="session")
+def gpt2_pair(hub_pair):
+    return hub_pair("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def spec_with():
+    """Makes a tokenizer.json under GPT-2's pipeline from merges, spelled in the byte alphabet."""
+
+    def make(merges, extra_tokens=(), first_id=0):
+        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        tokens = list(dict.fromkeys([*alphabet, *map("".join, merges), *extra_tokens]))
+        random.Random(0).shuffle(tokens)  # nothing may depend on the order of ids
+        return {
+            "version": "1.0",
+            "added_tokens": [],
+            "normalizer": None,
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
+            "model": {
+                "type": "BPE",
+                "vocab": {token: first_id + index for index, token in enumerate(tokens)},
+                "merges": [list(merge) for merge in merges],
+            },
+        }
+
+    return make
+
+
+@pytest.fixture(params=["best", "portable"])
+def each_instruction_set(request, monkeypatch):
+    monkeypatch.setenv("TOKBIN_KERNEL", request.param)

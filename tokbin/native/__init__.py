@@ -1,0 +1,106 @@
+"""The compiled kernel behind a thin binding. This module imports even where the kernel was not built.
+
+Text comes as Arrow holds it: document i is `data[offsets[i]:offsets[i + 1]]`, both arrays contiguous.
+"""
+
+from __future__ import annotations
+
+import os
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+try:
+    import tokbin.native._kernel as _kernel
+except ImportError:
+    AVAILABLE = False
+else:
+    AVAILABLE = True
+
+KERNEL_VERSION = "1"  # changes only if the ids could
+
+Bytes = NDArray[np.uint8]
+Offsets = NDArray[np.signedinteger[Any]]
+Ids = NDArray[np.unsignedinteger[Any]]
+
+# The longest output buffer that an encoder keeps. One huge document gets a buffer of its own.
+_MOST_IDS_KEPT = 16 << 20
+
+
+class InvalidText(ValueError):
+    """The batch's document number `index` is not valid UTF-8."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self.index = index
+
+    def __str__(self) -> str:
+        return f"document {self.index} of the batch is not valid UTF-8"
+
+
+def _force_portable() -> bool:
+    return os.environ.get("TOKBIN_KERNEL") == "portable"
+
+
+def instruction_set() -> str:
+    """The path that a new encoder takes: "avx2" or "portable"."""
+    return _kernel.instruction_set(_force_portable()) if AVAILABLE else "portable"
+
+
+def first_invalid_utf8(data: Bytes, offsets: Offsets) -> int:
+    """The index of the first document that is not valid UTF-8, or -1. Works without the kernel, slowly."""
+    if AVAILABLE:
+        return _kernel.first_invalid_utf8(data, offsets, _force_portable())
+    for index, (start, end) in enumerate(pairwise(offsets.tolist())):
+        try:
+            str(data.data[start:end], "utf-8")
+        except UnicodeDecodeError:
+            return index
+    return -1
+
+
+class Vocabulary:
+    """The merge tables of a byte-level BPE tokenizer. Immutable, so threads may share one."""
+
+    def __init__(
+        self, byte_ids: NDArray[np.uint32], merges: NDArray[np.uint32], joinable: NDArray[np.bool_]
+    ) -> None:
+        if not AVAILABLE:
+            raise RuntimeError("tokbin was installed without its kernel; reinstall it with a C++ compiler")
+        self._tables = _kernel.Vocabulary(byte_ids, merges, joinable)
+
+
+class Encoder:
+    """Encodes batches on one thread, with caches of a fixed size that fill as it goes."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, dtype: DTypeLike, bos_id: int | None, eos_id: int | None
+    ) -> None:
+        self._ids: Ids = np.empty(0, dtype)
+        if self._ids.dtype not in (np.uint16, np.uint32):
+            raise ValueError(f"dtype must be uint16 or uint32, not {self._ids.dtype}")
+        self._encoder = _kernel.Encoder(
+            vocabulary._tables, self._ids.itemsize, bos_id, eos_id, _force_portable()
+        )
+
+    def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:
+        """The ids, BOS and EOS included, and each document's end in them. The next call overwrites the ids."""
+        # Bad offsets are for the kernel to refuse; here they only must not ask for an absurd buffer.
+        documents = max(len(offsets) - 1, 0)
+        text_bytes = min(max(int(offsets[-1]) - int(offsets[0]), 0), len(data)) if documents else 0
+        ids = self._buffer(_kernel.ids_needed(text_bytes, documents))
+        ends = np.empty(documents, np.int64)
+        invalid = self._encoder.encode(data, offsets, ids, ends)
+        if invalid >= 0:
+            raise InvalidText(invalid)
+        return ids[: ends[-1] if documents else 0], ends
+
+    def _buffer(self, size: int) -> Ids:
+        # Fresh pages cost a good share of the encoding itself, hence the reuse. Untouched ones cost nothing.
+        if size > _MOST_IDS_KEPT:
+            return np.empty(size, self._ids.dtype)
+        if size > len(self._ids):
+            self._ids = np.empty(min(2 * size, _MOST_IDS_KEPT), self._ids.dtype)
+        return self._ids

@@ -1,0 +1,28 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def instruction_set(portable: bool) -> str: ...
+def first_invalid_utf8(
+    data: NDArray[np.uint8], offsets: NDArray[np.signedinteger[Any]], portable: bool
+) -> int: ...
+def ids_needed(text_bytes: int, documents: int) -> int: ...
+
+class Vocabulary:
+    def __init__(
+        self, byte_ids: NDArray[np.uint32], merges: NDArray[np.uint32], joinable: NDArray[np.bool_]
+    ) -> None: ...
+
+class Encoder:
+    def __init__(
+        self, vocabulary: Vocabulary, id_size: int, bos_id: int | None, eos_id: int | None, portable: bool
+    ) -> None: ...
+    def encode(
+        self,
+        data: NDArray[np.uint8],
+        offsets: NDArray[np.signedinteger[Any]],
+        ids: NDArray[np.unsignedinteger[Any]],
+        ends: NDArray[np.int64],
+    ) -> int:
+        """Fill `ids` and `ends` and return -1, or return the first document that is not UTF-8."""

@@ -1,0 +1,66 @@
+// The kernel for x86-64 with AVX2.
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+// Whatever is not a template over Block must come before the pragma. Otherwise the linker could hand its
+// AVX2 copy to the portable path.
+#include "kernel.h"
+#include "long_cache.h"
+#include "merge_long.h"
+#include "short_cache.h"
+#include "unicode.h"
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2,popcnt"))), apply_to = function)
+#else
+#pragma GCC target("avx2,bmi,bmi2,popcnt")
+#endif
+
+#include "batch_encoder.h"
+#include "utf8.h"
+
+namespace tokbin {
+namespace {
+
+class Avx2Block {
+ public:
+  explicit Avx2Block(const uint8_t* bytes)
+      : front_(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes))),
+        back_(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes + 32))) {}
+
+  Mask equal(uint8_t value) const {
+    return top_bits(_mm256_cmpeq_epi8(front_, repeat(value)), _mm256_cmpeq_epi8(back_, repeat(value)));
+  }
+
+  // Comparisons are signed, so the range is first moved to start at -128.
+  Mask between(uint8_t low, uint8_t high) const {
+    const __m256i shift = repeat(128 - low), bound = repeat(high - low - 127);
+    return top_bits(_mm256_cmpgt_epi8(bound, _mm256_add_epi8(front_, shift)),
+                    _mm256_cmpgt_epi8(bound, _mm256_add_epi8(back_, shift)));
+  }
+
+  Mask non_ascii() const { return top_bits(front_, back_); }
+
+ private:
+  static __m256i repeat(int value) { return _mm256_set1_epi8(static_cast<char>(value)); }
+
+  static Mask top_bits(__m256i front, __m256i back) {
+    return static_cast<uint32_t>(_mm256_movemask_epi8(front)) |
+           Mask{static_cast<uint32_t>(_mm256_movemask_epi8(back))} << 32;
+  }
+
+  __m256i front_, back_;
+};
+
+}  // namespace
+
+const InstructionSet kAvx2{"avx2", first_invalid_utf8<Avx2Block>, make_encoder<Avx2Block>};
+
+}  // namespace tokbin
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+#endif  // __x86_64__

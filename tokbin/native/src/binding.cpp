@@ -1,0 +1,120 @@
+// The Python module. It checks every argument, so that the kernel can trust them.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+
+#include <mutex>
+#include <stdexcept>
+
+#include "kernel.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tokbin {
+namespace {
+
+template <class... Constraints>
+using Array = nb::ndarray<Constraints..., nb::c_contig, nb::device::cpu>;
+using Bytes = Array<const uint8_t, nb::ndim<1>>;
+using Offsets = Array<nb::ro, nb::ndim<1>>;
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+template <class Offset>
+Batch batch_with(const Bytes& data, const Offsets& offsets) {
+  static constexpr uint8_t kNothing = 0;  // an empty array may have a null pointer
+  const uint8_t* base = data.size() > 0 ? data.data() : &kNothing;
+  Batch batch{std::vector<const uint8_t*>(offsets.size())};
+  Offset previous = 0;
+  for (size_t i = 0; i < batch.bounds.size(); ++i) {
+    const auto offset = load<Offset>(static_cast<const char*>(offsets.data()) + i * sizeof(Offset));
+    require(offset >= previous && static_cast<size_t>(offset) <= data.size(),
+            "offsets must lie inside data and never decrease");
+    batch.bounds[i] = base + offset;
+    previous = offset;
+  }
+  return batch;
+}
+
+Batch batch_of(const Bytes& data, const Offsets& offsets) {
+  require(offsets.size() > 0, "offsets must hold one position more than there are documents");
+  if (offsets.dtype() == nb::dtype<int32_t>()) return batch_with<int32_t>(data, offsets);
+  require(offsets.dtype() == nb::dtype<int64_t>(), "offsets must be int32 or int64");
+  return batch_with<int64_t>(data, offsets);
+}
+
+ptrdiff_t first_invalid_utf8(const Bytes& data, const Offsets& offsets, bool portable) {
+  const nb::gil_scoped_release unlocked;
+  return choose_instruction_set(portable).first_invalid_utf8(batch_of(data, offsets));
+}
+
+void init_vocabulary(Vocabulary* self, const Array<const uint32_t, nb::shape<256>>& byte_ids,
+                     const Array<const uint32_t, nb::shape<-1, 3>>& merges,
+                     const Array<const bool, nb::shape<256, 256>>& joinable) {
+  std::vector<Merge> rows;
+  for (const uint32_t* row = merges.data(); row != merges.data() + merges.size(); row += 3) {
+    rows.push_back({row[0], row[1], row[2]});
+  }
+  new (self) Vocabulary(byte_ids.data(), rows, joinable.data());
+}
+
+class CheckedEncoder {
+ public:
+  CheckedEncoder(const Vocabulary& vocabulary, size_t id_size, std::optional<uint32_t> bos,
+                 std::optional<uint32_t> eos, bool portable)
+      : instructions_(choose_instruction_set(portable)), id_size_(id_size) {
+    require(id_size == 2 || id_size == 4, "ids must be uint16 or uint32");
+    require(std::max({vocabulary.largest_id(), bos.value_or(0), eos.value_or(0)}) < bit(8 * id_size),
+            "the tokenizer has ids that do not fit in uint16");
+    encoder_ = instructions_.make_encoder(vocabulary, {id_size, bos, eos});
+  }
+
+  ptrdiff_t encode(const Bytes& data, const Offsets& offsets, const Array<nb::ndim<1>>& ids,
+                   const Array<int64_t, nb::ndim<1>>& ends) {
+    const nb::gil_scoped_release unlocked;
+    const Batch batch = batch_of(data, offsets);
+    const size_t needed = Encoder::ids_needed(bytes_between(batch.begin(), batch.end()), batch.documents());
+    require(ids.itemsize() == id_size_ && ids.size() >= needed && ends.size() >= batch.documents(),
+            "the output arrays do not fit the batch");
+    const ptrdiff_t invalid = instructions_.first_invalid_utf8(batch);
+    if (invalid >= 0) return invalid;
+
+    const std::unique_lock<std::mutex> lock(in_use_, std::try_to_lock);
+    if (!lock) throw std::runtime_error("an encoder serves one thread; make one for each");
+    encoder_->encode(batch, ids.data(), ends.data());
+    return -1;
+  }
+
+ private:
+  const InstructionSet& instructions_;
+  size_t id_size_;
+  std::unique_ptr<Encoder> encoder_;
+  std::mutex in_use_;
+};
+
+}  // namespace
+}  // namespace tokbin
+
+NB_MODULE(_kernel, module) {
+  using namespace tokbin;
+  nb::set_leak_warnings(false);  // a daemon thread may well hold an encoder at exit
+
+  module.def(
+      "instruction_set", [](bool portable) { return choose_instruction_set(portable).name; }, "portable"_a);
+  module.def("first_invalid_utf8", &first_invalid_utf8, "data"_a.noconvert(), "offsets"_a.noconvert(),
+             "portable"_a);
+  module.def("ids_needed", &Encoder::ids_needed, "text_bytes"_a, "documents"_a);
+
+  nb::class_<Vocabulary>(module, "Vocabulary")
+      .def("__init__", &init_vocabulary, "byte_ids"_a, "merges"_a, "joinable"_a);
+
+  nb::class_<CheckedEncoder>(module, "Encoder")
+      .def(nb::init<const Vocabulary&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),
+           "vocabulary"_a, "id_size"_a, "bos_id"_a.none(), "eos_id"_a.none(), "portable"_a,
+           nb::keep_alive<1, 2>())
+      .def("encode", &CheckedEncoder::encode, "data"_a.noconvert(), "offsets"_a.noconvert(),
+           "ids"_a.noconvert(), "ends"_a.noconvert());
+}

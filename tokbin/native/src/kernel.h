@@ -1,0 +1,50 @@
+// The kernel as its binding sees it, with the instruction set hidden.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "vocabulary.h"
+
+namespace tokbin {
+
+// Documents that lie one after another in memory: document i is [bounds[i], bounds[i + 1]).
+struct Batch {
+  std::vector<const uint8_t*> bounds;
+
+  size_t documents() const { return bounds.size() - 1; }
+  const uint8_t* begin() const { return bounds.front(); }
+  const uint8_t* end() const { return bounds.back(); }
+};
+
+struct Output {
+  size_t id_size;  // 2 or 4 bytes
+  std::optional<uint32_t> bos, eos;
+};
+
+// Owns the caches, so it serves one thread at a time.
+class Encoder {
+ public:
+  // Ids are written several at a time, and so a little past their end.
+  static constexpr size_t kSpareIds = 16;
+
+  static size_t ids_needed(size_t bytes, size_t documents) { return bytes + 2 * documents + kSpareIds; }
+
+  virtual ~Encoder() = default;
+
+  // The documents are valid UTF-8, `ids` has room for ids_needed(), and `ends` for one number a document.
+  virtual void encode(const Batch& batch, void* ids, int64_t* ends) = 0;
+};
+
+struct InstructionSet {
+  const char* name;
+  ptrdiff_t (*first_invalid_utf8)(const Batch&);
+  std::unique_ptr<Encoder> (*make_encoder)(const Vocabulary&, const Output&);
+};
+
+extern const InstructionSet kPortable, kAvx2;
+
+const InstructionSet& choose_instruction_set(bool force_portable);
+
+}  // namespace tokbin

@@ -1,0 +1,40 @@
+// The kernel for any CPU, on the compiler's generic vectors.
+#include "batch_encoder.h"
+#include "utf8.h"
+
+namespace tokbin {
+namespace {
+
+class PortableBlock {
+ public:
+  explicit PortableBlock(const uint8_t* bytes) { std::memcpy(parts_, bytes, sizeof parts_); }
+
+  Mask equal(uint8_t value) const { return between(value, value); }
+  Mask non_ascii() const { return between(0x80, 0xFF); }
+
+  Mask between(uint8_t low, uint8_t high) const {
+    Mask mask = 0;
+    for (size_t part = 0; part < kBlockSize / 16; ++part) {
+      const auto inside = parts_[part] - low <= static_cast<uint8_t>(high - low);
+      const auto words = load<std::array<uint64_t, 2>>(&inside);
+      mask |= (bit_of_each_byte(words[0]) | bit_of_each_byte(words[1]) << 8) << 16 * part;
+    }
+    return mask;
+  }
+
+ private:
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+
+  // Keeps bit i of byte i; the multiplication sums all eight into the top byte.
+  static Mask bit_of_each_byte(uint64_t word) {
+    return (word & 0x8040201008040201) * 0x0101010101010101 >> 56;
+  }
+
+  Bytes parts_[kBlockSize / 16];
+};
+
+}  // namespace
+
+const InstructionSet kPortable{"portable", first_invalid_utf8<PortableBlock>, make_encoder<PortableBlock>};
+
+}  // namespace tokbin

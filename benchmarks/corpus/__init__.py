@@ -34,16 +34,18 @@ def write_part(path: Path, documents: Iterable[str]) -> Part:
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(".unfinished")
     n_docs = n_text_bytes = 0
-    with unfinished.open("w", encoding="utf-8") as file:
-        for text in documents:
-            if text and not text.isspace():
-                n_docs += 1
-                n_text_bytes += len(text.encode())
-                file.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
-    if not n_docs:
-        unfinished.unlink()
-        raise BenchmarkError(f"found no documents for {path.name}")
-    unfinished.replace(path)
+    try:
+        with unfinished.open("w", encoding="utf-8") as file:
+            for text in documents:
+                if text and not text.isspace():
+                    n_docs += 1
+                    n_text_bytes += len(text.encode())
+                    file.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
+        if not n_docs:
+            raise BenchmarkError(f"found no documents for {path.name}")
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
     return Part(path, n_docs, n_text_bytes)
 
 

@@ -35,7 +35,7 @@ def main() -> None:
     for name, documents in sources.items():
         say(f"writing {name}")
         parts.append(corpus.write_part(arguments.out / f"{name}.jsonl", documents))
-        corpus.write_index(arguments.out, parts)
+    corpus.write_index(arguments.out, parts)
     rows = [[part.name, f"{part.n_docs:,}", figure(part.n_text_bytes / MB)] for part in parts]
     print_table("The corpus", ["part", "documents", "MB of text"], rows)
 

@@ -29,11 +29,12 @@ def sample(part: Part, n_text_bytes: float, folder: Path) -> Sample:
         allowance = 0.0
         with part.path.open("rb") as lines:
             for position, line in enumerate(lines):
-                allowance += share * len(line)
-                if allowance > 0 and len(line) <= longest:
+                # Deciding before the line adds to the allowance keeps long documents from being favoured.
+                if allowance >= 0 and len(line) <= longest:
                     allowance -= len(line)
                     positions.append(position)
                     yield json.loads(line)["text"]
+                allowance += share * len(line)
 
     # Linux has generated headers of 20 MB, and one of them would be a small sample's whole content.
     typical_line = part.path.stat().st_size / part.n_docs

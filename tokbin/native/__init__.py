@@ -86,7 +86,7 @@ class Encoder:
         )
 
     def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:
-        """The ids, BOS and EOS included, and each document's end in them. The next call overwrites the ids."""
+        """The ids, BOS and EOS included, and each document's end in them. The next call reuses the ids."""
         # Bad offsets are for the kernel to refuse; here they only must not ask for an absurd buffer.
         documents = max(len(offsets) - 1, 0)
         text_bytes = min(max(int(offsets[-1]) - int(offsets[0]), 0), len(data)) if documents else 0

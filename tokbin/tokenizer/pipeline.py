@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# The kernel packs two ids and a rank into 64 bits.
+# The kernel packs two tokens and a rank into 64 bits.
 _ID_LIMIT = 2**21 - 1
-_MERGE_LIMIT = 2**22 - 1
+_MERGE_LIMIT = _ID_LIMIT - 256
 
 # These shape decoding, offsets or templates, or are turned off by the promise of exactness.
 _PARTS_WITHOUT_EFFECT = {"version", "truncation", "padding", "post_processor", "decoder"}
@@ -30,7 +30,7 @@ _PLAIN_BPE: dict[str, tuple[object, ...]] = {
 
 
 class Declined(Exception):
-    """The kernel cannot run this tokenizer. The message says why, as a clause: "it has a normalizer (NFC)"."""
+    """The kernel cannot run this tokenizer. The message says why: "it has a normalizer (NFC)"."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@
 #include "kernel.h"
 #include "long_cache.h"
 #include "merge_long.h"
-#include "short_cache.h"
+#include "short_key.h"
 #include "unicode.h"
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2,popcnt"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("aes,avx2,bmi,bmi2,popcnt"))), apply_to = function)
 #else
-#pragma GCC target("avx2,bmi,bmi2,popcnt")
+#pragma GCC target("aes,avx2,bmi,bmi2,popcnt")
 #endif
 
 #include "batch_encoder.h"
@@ -41,6 +41,17 @@ class Avx2Block {
   }
 
   Mask non_ascii() const { return top_bits(front_, back_); }
+
+  static bool same(Vector a, Vector b) {
+    return _mm_movemask_epi8(reinterpret_cast<__m128i>(a == b)) == 0xFFFF;
+  }
+
+  // A round of AES is one instruction. Two mix in every byte, but unevenly: some neighbours share 8 bits.
+  static uint32_t hash(Vector bytes) {
+    __m128i state = reinterpret_cast<__m128i>(bytes);
+    for (int round = 0; round < 3; ++round) state = _mm_aesenc_si128(state, _mm_setzero_si128());
+    return static_cast<uint32_t>(_mm_cvtsi128_si32(state));
+  }
 
  private:
   static __m256i repeat(int value) { return _mm256_set1_epi8(static_cast<char>(value)); }

@@ -36,8 +36,8 @@ class BatchEncoder final : public Encoder {
   }
 
  private:
-  using Bucket = typename ShortCache<Id>::Bucket;
-  static_assert(ShortCache<Id>::kWrites < kSpareIds);
+  using Bucket = typename ShortCache<Block, Id>::Bucket;
+  static_assert(ShortCache<Block, Id>::kWrites < kSpareIds);
 
   // Long enough to hide a trip to memory, short enough for its cache lines to stay near.
   static constexpr size_t kQueue = 192, kCapacity = kQueue + kBlockSize + 1;
@@ -59,7 +59,7 @@ class BatchEncoder final : public Encoder {
     queued_ += count_bits(starts);
     for (; starts; slot += 8) {
       for (size_t i = 0; i < 8; ++i, starts = without_lowest(starts)) {
-        slot[i] = block + (starts ? lowest(starts) : kBlockSize);
+        slot[i] = block + lowest(starts | bit(kBlockSize - 1));
       }
     }
   }
@@ -85,19 +85,28 @@ class BatchEncoder final : public Encoder {
   }
 
   void prefetch() {
-    const uint8_t* limit = limit_;
-    for (size_t piece = 0, count = queued_; piece < count; ++piece) {
-      const ShortKey key = ShortKey::of(starts_[piece], size_of(piece), limit);
-      keys_[piece] = key;
-      buckets_[piece] = &pieces_.short_cache().bucket(key);
-      __builtin_prefetch(buckets_[piece]);
+    const size_t count = queued_;
+    if (unlikely(bytes_between(starts_[count], limit_) < sizeof(ShortKey))) {
+      for (size_t piece = 0; piece < count; ++piece)
+        prefetch(piece, short_key(starts_[piece], size_of(piece), limit_));
+      return;
     }
+#pragma GCC unroll 4
+    for (size_t piece = 0; piece < count; ++piece)
+      prefetch(piece, overreading_key(starts_[piece], size_of(piece)));
+  }
+
+  void prefetch(size_t piece, ShortKey key) {
+    const Bucket* bucket = &pieces_.short_cache().bucket(key);
+    __builtin_prefetch(bucket);
+    probes_[piece] = {key, bucket};
   }
 
   Id* look_up(size_t piece, size_t end, Id* out) {
+#pragma GCC unroll 4
     for (; piece < end; ++piece) {
-      const auto& entry = buckets_[piece]->first;
-      if (unlikely(!(entry.key == keys_[piece]))) {
+      const auto& entry = probes_[piece].bucket->first;
+      if (unlikely(!Block::same(entry.key, probes_[piece].key))) {
         out = pieces_.encode(starts_[piece], size_of(piece), limit_, out);
       } else {
         out = entry.write(out);
@@ -123,8 +132,10 @@ class BatchEncoder final : public Encoder {
 
   size_t queued_, closed_;
   const uint8_t* starts_[kCapacity];
-  ShortKey keys_[kCapacity];
-  const Bucket* buckets_[kCapacity];
+  struct {
+    ShortKey key;
+    const Bucket* bucket;
+  } probes_[kCapacity];
   size_t closes_[kQueue];  // for each document that ends in the queue, the pieces queued by then
 };
 

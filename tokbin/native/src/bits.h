@@ -13,6 +13,9 @@ namespace tokbin {
 using Mask = uint64_t;
 constexpr size_t kBlockSize = 64;
 
+// The compiler maps this to whatever 16-byte registers the CPU has.
+using Vector = uint8_t __attribute__((vector_size(16)));
+
 constexpr Mask bit(size_t index) { return Mask{1} << index; }
 constexpr Mask first_bits(size_t count) { return count < kBlockSize ? bit(count) - 1 : ~Mask{0}; }
 constexpr Mask without_lowest(Mask mask) { return mask & (mask - 1); }

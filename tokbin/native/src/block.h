@@ -5,6 +5,9 @@
 //     Mask equal(uint8_t value) const;
 //     Mask between(uint8_t low, uint8_t high) const;  // both included
 //     Mask non_ascii() const;
+//
+//     static bool same(Vector a, Vector b);
+//     static uint32_t hash(Vector bytes);             // good in its low 26 bits
 //   };
 #pragma once
 

@@ -16,7 +16,8 @@ class Merger {
     if (size < 16) return merge_by_scanning<16>(piece, size, out);
     if (size < 32) return merge_by_scanning<32>(piece, size, out);
     if (size < 63) return merge_by_scanning<64>(piece, size, out);
-    for (const uint32_t token : merge_long(vocabulary_, piece, size)) *out++ = static_cast<Id>(token);
+    for (const uint32_t token : merge_long(vocabulary_, piece, size))
+      *out++ = static_cast<Id>(vocabulary_.id(token));
     return out;
   }
 
@@ -45,11 +46,11 @@ class Merger {
     std::fill_n(candidates, Capacity, kNoCandidate);
     uint32_t best = kNoCandidate;
     for (size_t at = 1; at < size; ++at) {
-      tokens[at] = vocabulary_.byte_id(piece[at - 1]);
+      tokens[at] = piece[at - 1];
       candidates[at] = candidate(vocabulary_.byte_pair_rank(piece + at - 1), at);
       best = std::min(best, candidates[at]);
     }
-    tokens[size] = vocabulary_.byte_id(piece[size - 1]);
+    tokens[size] = piece[size - 1];
     tokens[0] = tokens[size + 1] = kNoToken;
     Mask alive = first_bits(size + 2);
 
@@ -62,13 +63,13 @@ class Merger {
       candidates[before] = candidates[at] = candidates[absorbed] = kNoCandidate;
       // Scanning only the untouched candidates lets the CPU do it while it waits for the two look-ups.
       const uint32_t untouched = least(candidates);
-      const uint32_t token = tokens[at] = vocabulary_.result(best >> kPositionBits);
+      const uint32_t token = tokens[at] = vocabulary_.merged_token(best >> kPositionBits);
       const uint32_t left = candidates[before] = candidate(vocabulary_.rank(tokens[before], token), before);
       const uint32_t right = candidates[at] = candidate(vocabulary_.rank(token, tokens[next]), at);
       best = std::min(untouched, std::min(left, right));
     }
     for (alive ^= bit(0) | bit(size + 1); alive; alive = without_lowest(alive)) {
-      *out++ = static_cast<Id>(tokens[lowest(alive)]);
+      *out++ = static_cast<Id>(vocabulary_.id(tokens[lowest(alive)]));
     }
     return out;
   }

@@ -35,12 +35,9 @@ class RankTree {
 
 std::vector<uint32_t> merge_long(const Vocabulary& vocabulary, const uint8_t* piece, size_t size) {
   // A token lies at its first byte and kNoToken at the others, so a neighbour is one token's length away.
-  std::vector<uint32_t> tokens(size);
+  std::vector<uint32_t> tokens(piece, piece + size);
   RankTree ranks(size);
-  for (size_t at = 0; at < size; ++at) {
-    tokens[at] = vocabulary.byte_id(piece[at]);
-    if (at + 1 < size) ranks.set(at, vocabulary.byte_pair_rank(piece + at));
-  }
+  for (size_t at = 0; at + 1 < size; ++at) ranks.set(at, vocabulary.byte_pair_rank(piece + at));
   const auto token_after = [&](size_t at) {
     do ++at;
     while (at < size && tokens[at] == kNoToken);
@@ -49,7 +46,7 @@ std::vector<uint32_t> merge_long(const Vocabulary& vocabulary, const uint8_t* pi
 
   while (ranks.least() != kNoRank) {
     const size_t at = ranks.leftmost_least(), absorbed = token_after(at), next = token_after(absorbed);
-    tokens[at] = vocabulary.result(ranks.least());
+    tokens[at] = vocabulary.merged_token(ranks.least());
     tokens[absorbed] = kNoToken;
     ranks.set(absorbed, kNoRank);
     ranks.set(at, next < size ? vocabulary.rank(tokens[at], tokens[next]) : kNoRank);

@@ -10,23 +10,23 @@ namespace tokbin {
 template <class Block, class Id>
 class PieceEncoder {
  public:
-  using Bucket = typename ShortCache<Id>::Bucket;
+  using Bucket = typename ShortCache<Block, Id>::Bucket;
 
   explicit PieceEncoder(const Vocabulary& vocabulary) : vocabulary_(vocabulary), merger_(vocabulary) {}
 
-  const ShortCache<Id>& short_cache() const { return short_cache_; }
+  const ShortCache<Block, Id>& short_cache() const { return short_cache_; }
 
   // Writes the ids and returns their end. Never inlined, to leave the registers to the caller's hot loop.
   [[gnu::noinline]] Id* encode(const uint8_t* piece, size_t size, const uint8_t* limit, Id* out) {
     if (size > LongCache<Id>::kLongest) return encode_in_parts(piece, size, limit, out);
-    if (size > ShortKey::kLongest) return encode_long(piece, size, limit, out);
+    if (size > kLongestShort) return encode_long(piece, size, limit, out);
 
-    const ShortKey key = ShortKey::of(piece, size, limit);
+    const ShortKey key = short_key(piece, size, limit);
     Bucket& bucket = short_cache_.bucket(key);
     if (const auto* entry = bucket.find(key)) return entry->write(out);
     Id* end = merger_.merge(piece, size, out);
     const auto count = static_cast<size_t>(end - out);
-    if (count <= ShortCache<Id>::kMostIds) bucket.add(key, out, count);
+    if (count <= ShortCache<Block, Id>::kMostIds) bucket.add(key, out, count);
     return end;
   }
 
@@ -44,7 +44,7 @@ class PieceEncoder {
       while (end < size && vocabulary_.joinable(piece + end - 1)) ++end;
       if (end - begin == size) return merger_.merge(piece, size, out);
       if (end - begin == 1) {
-        *out++ = static_cast<Id>(vocabulary_.byte_id(piece[begin]));
+        *out++ = static_cast<Id>(vocabulary_.id(piece[begin]));
       } else {
         out = encode(piece + begin, end - begin, limit, out);
       }
@@ -54,7 +54,7 @@ class PieceEncoder {
 
   const Vocabulary& vocabulary_;
   Merger<Block, Id> merger_;
-  ShortCache<Id> short_cache_;
+  ShortCache<Block, Id> short_cache_;
   LongCache<Id> long_cache_;
 };
 

@@ -16,21 +16,32 @@ class PortableBlock {
     Mask mask = 0;
     for (size_t part = 0; part < kBlockSize / 16; ++part) {
       const auto inside = parts_[part] - low <= static_cast<uint8_t>(high - low);
-      const auto words = load<std::array<uint64_t, 2>>(&inside);
+      const auto words = load<Words>(&inside);
       mask |= (bit_of_each_byte(words[0]) | bit_of_each_byte(words[1]) << 8) << 16 * part;
     }
     return mask;
   }
 
+  static bool same(Vector a, Vector b) {
+    const Vector difference = a ^ b;
+    const auto words = load<Words>(&difference);
+    return (words[0] | words[1]) == 0;
+  }
+
+  static uint32_t hash(Vector bytes) {
+    const auto words = load<Words>(&bytes);
+    return static_cast<uint32_t>((words[0] * 0x9E3779B97F4A7C15 + words[1] * 0xD6E8FEB86659FD93) >> 38);
+  }
+
  private:
-  using Bytes = uint8_t __attribute__((vector_size(16)));
+  using Words = std::array<uint64_t, 2>;
 
   // Keeps bit i of byte i; the multiplication sums all eight into the top byte.
   static Mask bit_of_each_byte(uint64_t word) {
     return (word & 0x8040201008040201) * 0x0101010101010101 >> 56;
   }
 
-  Bytes parts_[kBlockSize / 16];
+  Vector parts_[kBlockSize / 16];
 };
 
 }  // namespace

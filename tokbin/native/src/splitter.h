@@ -34,8 +34,9 @@ class Splitter {
   bool done() const { return next_ == end_; }
   const Window& window() const { return window_; }
 
-  // Moves window() to the next block and returns the pieces that start in it.
-  Mask advance() {
+  // Moves window() to the next block and returns the pieces that start in it. Inlined, the masks stay in
+  // registers.
+  [[gnu::always_inline]] Mask advance() {
     window_.text = next_;
     window_.remaining = bytes_between(next_, end_);
     window_.earlier = window_.now;
@@ -50,7 +51,7 @@ class Splitter {
     Mask low = 0, high = 0;
   };
 
-  Classes classify() const {
+  [[gnu::always_inline]] Classes classify() const {
     const Block block = load_block<Block>(window_.text, limit_);
     const Mask inside = first_bits(window_.remaining);
     Classes classes{};

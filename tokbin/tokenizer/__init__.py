@@ -1,0 +1,1 @@
+"""Loading a tokenizer, choosing its special tokens, and choosing the engine that runs it."""

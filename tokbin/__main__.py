@@ -1,0 +1,3 @@
+from tokbin.cli import main
+
+main()

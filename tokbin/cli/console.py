@@ -1,0 +1,92 @@
+"""All that the command line prints. Results go to stdout; remarks, progress and errors to stderr."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import tokbin
+from tokbin.cli.progress import ProgressDisplay
+from tokbin.cli.text import printable
+from tokbin.errors import Code, Issue, TokbinError
+from tokbin.progress import Progress
+
+_RED, _YELLOW = "31", "33"
+
+
+class Interrupted(TokbinError):
+    exit_code = 130
+
+
+class Console:
+    def __init__(self, *, json: bool, color: bool, strict: bool) -> None:
+        self.json, self.strict = json, strict
+        self.command: str | None = None
+        self.way_on = "run the same command again"
+        self._color = color and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+        self._progress = ProgressDisplay(self._color)
+        self._result: Any = None
+        self._warnings: list[Issue] = []
+
+    def observe(self, event: Progress | Issue) -> None:
+        if isinstance(event, Progress):
+            self._progress.update(event)
+        elif event.level == "warning":
+            self._warnings.append(event)
+            self._progress.print(
+                f"{self._paint(f'warning {event.code}', _YELLOW)}: {printable(event.message)}"
+            )
+        else:
+            self._progress.print(printable(event.message))
+
+    def finish(self, result: Any, lines: Iterable[str]) -> None:
+        """Gives the command's result in both forms. Only the one asked for is printed."""
+        self._progress.stop()
+        self._result = result
+        if not self.json:
+            _print(printable(line) for line in lines)
+
+    def close(self, error: TokbinError | None) -> int:
+        self._progress.stop()
+        exit_code = error.exit_code if error else 0
+        if self.json:
+            document = {
+                "format": 1,
+                "tokbin": tokbin.__version__,
+                "command": self.command,
+                "exit_code": exit_code,
+                "result": self._result,
+                "warnings": self._warnings,
+                "error": error.to_dict() if error else None,
+            }
+            _print([json.dumps(document, indent=2, default=_plain)])
+        elif error:
+            why = error.why if error.code == Code.INTERNAL else printable(error.why)
+            head = f"{self._paint(f'error {error.code}', _RED)}: {printable(error.what)}"
+            print(f"{head}\n  why: {why}\n  fix: {printable(error.fix)}", file=sys.stderr)
+        return exit_code
+
+    def _paint(self, text: str, color: str) -> str:
+        return f"\x1b[1;{color}m{text}\x1b[0m" if self._color else text
+
+
+def _print(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        for line in lines:
+            print(line.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return str(value)

@@ -1,0 +1,67 @@
+"""Progress on stderr: a bar on a terminal, a line now and then in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from tokbin.cli.text import duration, size
+from tokbin.progress import Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+LOG_SECONDS = 10.0
+
+
+class ProgressDisplay:
+    def __init__(self, color: bool) -> None:
+        self._color = color
+        self._is_terminal = sys.stderr.isatty()
+        self._bar: rich.progress.Progress | None = None
+        self._first: tuple[float, int] | None = None  # a resumed run's rate leaves out what was done before
+        self._logged_at = 0.0
+
+    def update(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if self._first is None:
+            self._first, self._logged_at = (now, progress.done_bytes), now
+        if self._is_terminal:
+            bar = self._bar or self._start_bar(progress)
+            bar.update(bar.task_ids[0], completed=progress.done_bytes, total=progress.total_bytes)
+        elif now - self._logged_at >= LOG_SECONDS:
+            self._logged_at = now
+            done, total = progress.done_bytes, progress.total_bytes
+            rate = (done - self._first[1]) / (now - self._first[0])
+            left = f", {duration((total - done) / rate)} left" if rate > 0 else ""
+            self.print(f"{done / max(total, 1):.0%} of {size(total)}, {size(max(rate, 0))}/s{left}")
+
+    def print(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)  # a running bar redirects this to above itself
+
+    def stop(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._first = None
+
+    def _start_bar(self, progress: Progress) -> rich.progress.Progress:
+        import rich.console
+        import rich.progress
+
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.DownloadColumn(),
+            rich.progress.TransferSpeedColumn(),
+            rich.progress.TimeRemainingColumn(),
+            console=rich.console.Console(
+                stderr=True, no_color=not self._color, markup=False, highlight=False
+            ),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
+        self._bar.add_task("", completed=progress.done_bytes, total=progress.total_bytes)
+        self._bar.start()
+        return self._bar

@@ -1,0 +1,196 @@
+"""Every way tokbin fails or remarks on something. docs/errors.md explains each code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+
+class Code(StrEnum):
+    # 1xx: arguments and settings
+    USAGE = "TB-100"
+    BAD_ARGUMENT = "TB-101"
+    OUT_OF_RANGE = "TB-102"
+    NO_SUCH_SPLIT = "TB-103"
+    MISSING_DEPENDENCY = "TB-104"
+    STRICT = "TB-105"
+    INTERRUPTED = "TB-106"
+    INTERNAL = "TB-107"
+    # 2xx: input files
+    NO_INPUT = "TB-201"
+    UNKNOWN_FORMAT = "TB-202"
+    UNREADABLE_INPUT = "TB-203"
+    TRUNCATED_INPUT = "TB-204"
+    NO_USABLE_RECORD = "TB-205"
+    TOO_MANY_SKIPPED = "TB-206"
+    NO_DOCUMENTS = "TB-207"
+    FILES_LEFT_OUT = "TB-208"
+    RECORDS_SKIPPED = "TB-209"
+    RECORDS_EMPTY = "TB-210"
+    # 3xx: tokenizers
+    TOKENIZER_NOT_FOUND = "TB-301"
+    BAD_TOKENIZER = "TB-302"
+    NO_SPECIAL_TOKEN = "TB-303"
+    SPECIAL_TOKEN_CHOSEN = "TB-304"
+    ENGINE_CHOSEN = "TB-305"
+    NO_KERNEL = "TB-306"
+    ENCODING_FAILED = "TB-307"
+    # 4xx: running, resuming and publishing a build
+    SOURCE_EXISTS = "TB-401"
+    BUILD_CHANGED = "TB-402"
+    NOTHING_TO_RESUME = "TB-403"
+    INPUT_CHANGED = "TB-404"
+    PUBLISH_CONFLICT = "TB-405"
+    UNITS_FAILED = "TB-406"
+    RAY_UNAVAILABLE = "TB-407"
+    RESUMED = "TB-408"
+    UNIT_RETRIED = "TB-409"
+    # 5xx: stored sources
+    NOT_A_SOURCE = "TB-501"
+    UNFINISHED_SOURCE = "TB-502"
+    DAMAGED_FILE = "TB-503"
+    OLD_SCHEMA = "TB-504"
+    NEWER_SCHEMA = "TB-505"
+    # 6xx: storage
+    MISSING_FILE = "TB-601"
+    STORAGE_FAILED = "TB-602"
+    DISK_FULL = "TB-603"
+    ACCESS_DENIED = "TB-604"
+    NO_SUCH_BUCKET = "TB-605"
+
+
+class TokbinError(Exception):
+    """Says what went wrong and where, why, and how to mend it."""
+
+    exit_code = 1
+
+    def __init__(self, code: Code, what: str, why: str, fix: str) -> None:
+        super().__init__(code, what, why, fix)
+        self.code, self.what, self.why, self.fix = code, what, why, fix
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.what}\n  why: {self.why}\n  fix: {self.fix}"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Code, str, str, str]]:
+        return type(self), (self.code, self.what, self.why, self.fix)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"code": self.code, "what": self.what, "why": self.why, "fix": self.fix}
+        return {"type": type(self).__name__, **fields}
+
+
+class ConfigError(TokbinError):
+    """An argument, setting or tokenizer cannot be used."""
+
+
+class OutOfRangeError(ConfigError, IndexError):
+    """A position lies outside the data."""
+
+
+class DataError(TokbinError):
+    """An input file or record cannot be used."""
+
+
+class ResumeError(TokbinError):
+    """What is stored at the target does not fit the build that was asked for."""
+
+
+class FormatError(TokbinError):
+    """A path does not hold a finished source that this release reads."""
+
+
+class IntegrityError(TokbinError):
+    """A stored file is missing, short or altered."""
+
+    exit_code = 3
+
+
+class CompatibilityError(TokbinError):
+    """Things that must agree, such as two sources' tokenizers, do not."""
+
+
+class DependencyError(TokbinError, ImportError):
+    """An optional package is not installed."""
+
+    exit_code = 4
+
+
+class StorageError(TokbinError):
+    """The disk or the object store refused or failed."""
+
+
+class MissingFileError(StorageError):
+    """There is no such file or object."""
+
+
+class ExecutionError(TokbinError):
+    """Workers could not be started, or kept failing."""
+
+
+@dataclass(frozen=True)
+class Issue:
+    """Something that the user should know, and that did not stop the work."""
+
+    code: Code
+    level: Literal["info", "warning"]
+    message: str
+    count: int = 1
+
+
+def bad_argument(name: str, value: object, expected: str) -> ConfigError:
+    return ConfigError(
+        Code.BAD_ARGUMENT, f"{name} cannot be {value!r}", f"it must be {expected}", f"correct {name}"
+    )
+
+
+def damaged(path: object, why: str) -> IntegrityError:
+    return IntegrityError(
+        Code.DAMAGED_FILE,
+        f"{path} is damaged or missing",
+        why,
+        "copy the file again, or build the source anew",
+    )
+
+
+def as_tokbin_error(error: BaseException) -> TokbinError:
+    if isinstance(error, TokbinError):
+        return error
+    if isinstance(error, MemoryError):
+        return ExecutionError(
+            Code.UNITS_FAILED, "out of memory", str(error) or "none is left", "use fewer workers"
+        )
+    import traceback
+
+    trace = "".join(traceback.format_exception(error))
+    return TokbinError(Code.INTERNAL, f"tokbin failed: {error!r}", trace, "report this as a bug in tokbin")
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns a failed import of an optional package into an error with the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DependencyError(
+            Code.MISSING_DEPENDENCY,
+            f"{purpose} needs the package {error.name}",
+            f"tokbin was installed without its [{extra}] extra",
+            _install_command(extra),
+        ) from None
+
+
+def _install_command(extra: str) -> str:
+    """Names the extra's packages and not tokbin itself, which on PyPI is another project."""
+    import shlex
+    import sys
+    from importlib import metadata
+
+    try:
+        requirements = [line.partition(";") for line in metadata.requires("tokbin") or ()]
+    except metadata.PackageNotFoundError:
+        return f"in tokbin's checkout, run: pip install '.[{extra}]'"
+    packages = [package.strip() for package, _, marker in requirements if f'extra == "{extra}"' in marker]
+    return shlex.join([sys.executable, "-m", "pip", "install", *packages])

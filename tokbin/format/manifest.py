@@ -1,0 +1,73 @@
+"""A shard's manifest: what it holds, and where in its unit the next shard begins."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tokbin.format import names, records
+from tokbin.format.meta import PublishedBuild
+from tokbin.format.plan import StoredFile, read_checked
+from tokbin.storage import Location
+
+EMPTY = "empty"  # the one reason for leaving a record out that is no fault
+
+_FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+class Cursor(NamedTuple):
+    """Both numbers count from 0 at the start of the unit."""
+
+    file: int
+    place: int  # a line of JSONL, a row of a table
+
+
+class Skip(NamedTuple):
+    """A record that was not written."""
+
+    file: int
+    place: int
+    reason: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class SplitCounts:
+    tokens: int
+    documents: int
+    text_bytes: int
+    lengths: list[int]  # entry k counts the documents whose token count has k binary digits
+    first: Cursor  # the first document's origin; a further file has the rest, unless they follow on
+
+
+@dataclass(frozen=True)
+class Manifest:
+    shard: str
+    start: Cursor
+    stop: Cursor
+    last: bool  # of its unit
+    splits: dict[str, SplitCounts]  # those with documents in this shard
+    skipped: dict[str, int]  # by reason
+    first_fault: Skip | None
+    files: dict[str, StoredFile]
+
+    def __post_init__(self) -> None:
+        records.require(all(map(_FILE_NAME.fullmatch, self.files)), "a file's name is not plain")
+
+    @property
+    def documents(self) -> int:
+        return sum(split.documents for split in self.splits.values())
+
+    @property
+    def tokens(self) -> int:
+        return sum(split.tokens for split in self.splits.values())
+
+    @property
+    def n_faults(self) -> int:
+        return sum(self.skipped.values()) - self.skipped.get(EMPTY, 0)
+
+
+def read_manifest(source: Location, build: PublishedBuild, index: int) -> Manifest:
+    path = source / build.name / names.manifest_file(build.shards[index])
+    return records.parse(Manifest, read_checked(path, build.manifest_sha256[index]), path)

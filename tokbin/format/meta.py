@@ -1,0 +1,172 @@
+"""meta.json: the one file that changes, and the root of every checksum in a source."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tokbin.errors import Code, FormatError, MissingFileError, damaged
+from tokbin.format import names, records
+from tokbin.format.records import require
+from tokbin.storage import Location
+
+_SEAL = re.compile(rb' "sha256": "([0-9a-f]{64})"\n}\n\Z')
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What the ids in a source mean."""
+
+    name: str
+    fingerprint: str  # equal for tokenizer files that differ only in spelling
+    size: int  # the largest id plus one
+    dtype: str
+    eos_id: int | None
+    bos_id: int | None
+
+    def __post_init__(self) -> None:
+        require(self.dtype in ("uint16", "uint32"), f"ids cannot be {self.dtype}")
+
+    @property
+    def width(self) -> int:
+        return 2 if self.dtype == "uint16" else 4
+
+    def differences(self, other: Vocabulary) -> list[str]:
+        if self.fingerprint != other.fingerprint:
+            mine, theirs = (f"{side.name} ({side.fingerprint[:8]})" for side in (self, other))
+            return [f"the tokenizer is {theirs}, not {mine}"]
+        pairs = {
+            "the EOS id": (self.eos_id, other.eos_id),
+            "the BOS id": (self.bos_id, other.bos_id),
+            "the id type": (self.dtype, other.dtype),
+        }
+        return [f"{what} is {theirs}, not {mine}" for what, (mine, theirs) in pairs.items() if mine != theirs]
+
+
+@dataclass(frozen=True)
+class SplitColumns:
+    """One entry for each shard of a build."""
+
+    tokens: list[int]
+    documents: list[int]
+
+
+@dataclass(frozen=True)
+class PublishedBuild:
+    name: str
+    plan_sha256: str
+    shards: list[str]
+    manifest_sha256: list[str]
+    places_before: list[int]  # lines of the input file that lie before the shard's unit
+    splits: dict[str, SplitColumns]
+
+    def __post_init__(self) -> None:
+        # These become paths, and a source may come from anywhere.
+        require(names.BUILD_PATTERN.fullmatch(self.name), "a build's name is not 16 hex digits")
+        require(all(map(names.SHARD_PATTERN.fullmatch, self.shards)), "a shard's name is not two numbers")
+        require(all(map(names.SPLIT_PATTERN.fullmatch, self.splits)), "a split's name is not a word")
+        counts = [column for split in self.splits.values() for column in (split.tokens, split.documents)]
+        lengths = {len(self.manifest_sha256), len(self.places_before), *map(len, counts)}
+        require(lengths == {len(self.shards)}, "columns differ in length")
+        require(all(min(column, default=0) >= 0 for column in counts), "a count is negative")
+
+
+@dataclass(frozen=True)
+class Meta:
+    vocabulary: Vocabulary
+    builds: list[PublishedBuild]
+
+    @property
+    def vocab_size(self) -> int:
+        return self.vocabulary.size
+
+    @property
+    def eos_id(self) -> int | None:
+        return self.vocabulary.eos_id
+
+    @property
+    def bos_id(self) -> int | None:
+        return self.vocabulary.bos_id
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(split for build in self.builds for split in build.splits))
+
+    def builds_of(self, split: str) -> list[PublishedBuild]:
+        return [build for build in self.builds if split in build.splits]
+
+    def to_bytes(self) -> bytes:
+        fields = {
+            "schema_version": names.SCHEMA_VERSION,
+            "vocabulary": self.vocabulary,
+            "builds": self.builds,
+        }
+        return seal(records.dump(fields))
+
+    @classmethod
+    def parse(cls, data: bytes, path: Location) -> Meta:
+        if not is_sealed(data) or _schema_of(data) != names.SCHEMA_VERSION:
+            raise _refusal(data, path)
+        return records.parse(cls, data, path)
+
+
+def seal(document: bytes) -> bytes:
+    """Adds a last field, the SHA-256 of all the lines before it."""
+    head = document.removesuffix(b"\n}\n") + b",\n"
+    return head + f' "sha256": "{records.sha256(head)}"\n}}\n'.encode()
+
+
+def is_sealed(data: bytes) -> bool:
+    found = _SEAL.search(data, max(0, len(data) - 100))
+    return found is not None and records.sha256(data[: found.start()]) == found[1].decode()
+
+
+def find_meta(source: Location) -> tuple[Meta, str] | tuple[None, None]:
+    """The source's meta.json, if it has one, and the token with which to swap it."""
+    try:
+        data, token = (source / names.META).read_versioned()
+    except MissingFileError:
+        return None, None
+    return Meta.parse(data, source / names.META), token
+
+
+def read_meta(source: Location) -> Meta:
+    with suppress(MissingFileError):
+        return Meta.parse((source / names.META).read(), source / names.META)
+    folders = source.folders()
+    if any(map(names.BUILD_PATTERN.fullmatch, folders)):
+        raise FormatError(
+            Code.UNFINISHED_SOURCE,
+            f"{source} is not finished",
+            "it has no meta.json: its build or copy is still running, or was stopped",
+            f"wait for it, or go on with: tokbin build {source} --resume",
+        )
+    inside = [name for name in folders[:20] if (source / name / names.META).stat()]
+    fix = f"name one of the sources in it: {', '.join(inside)}" if inside else "check the path"
+    raise FormatError(Code.NOT_A_SOURCE, f"{source} is not a tokbin source", "it has no meta.json", fix)
+
+
+def _schema_of(data: bytes) -> object:
+    if head := re.match(rb'{\n "schema_version": (\d+),\n', data):
+        return int(head[1])
+    with suppress(ValueError, AttributeError, RecursionError):
+        return json.loads(data).get("schema_version")
+    return None
+
+
+def _refusal(data: bytes, path: Location) -> Exception:
+    schema = _schema_of(data)
+    # One flipped bit can turn a 2 into a 3. That is damage, and the checksum tells it apart.
+    restored = re.sub(rb'(?<="schema_version": )\d+', b"%d" % names.SCHEMA_VERSION, data, count=1)
+    if isinstance(schema, int) and not is_sealed(restored):
+        if schema == 1:
+            why, fix = "tokbin 0.1.0 wrote it, in schema 1", f"tokbin migrate {path.parent}"
+            return FormatError(Code.OLD_SCHEMA, f"{path.parent} is in an older format", why, fix)
+        if schema > names.SCHEMA_VERSION:
+            why = f"it has schema {schema}, and this release reads schema {names.SCHEMA_VERSION}"
+            return FormatError(
+                Code.NEWER_SCHEMA, f"{path.parent} is in a newer format", why, "upgrade tokbin"
+            )
+    return damaged(path, "its content does not match the checksum in its last line")

@@ -1,0 +1,42 @@
+"""What the files of a source are called."""
+
+from __future__ import annotations
+
+import re
+
+SCHEMA_VERSION = 2
+
+META = "meta.json"
+PLAN = "plan.json"
+HEARTBEAT = "heartbeat.json"
+TOKENIZER = "tokenizer/tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer/tokenizer_config.json"
+
+# The files that a shard has for each of its splits.
+TOKENS = "bin"
+ENDS = "ends"
+ORIGINS = "origins"
+
+BUILD_PATTERN = re.compile(r"[0-9a-f]{16}")
+SPLIT_PATTERN = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+SHARD_PATTERN = re.compile(r"(\d{5,})-(\d{2,})")
+
+
+def shard_name(unit: int, number: int) -> str:
+    return f"{unit:05d}-{number:02d}"
+
+
+def unit_of(shard: str) -> int:
+    return int(shard.partition("-")[0])
+
+
+def manifest_file(shard: str) -> str:
+    return f"{shard}.json"
+
+
+def split_file(split: str, shard: str, kind: str) -> str:
+    return f"{split}-{shard}.{kind}"
+
+
+def log_file(shard: str) -> str:
+    return f"{shard}.skipped.jsonl"

@@ -1,0 +1,89 @@
+"""The settings that decide a build's bytes. Each is a flag of `tokbin build` under the same name."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import numbers
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tokbin.errors import bad_argument
+from tokbin.format import names
+
+# These only choose the files or the special ids, which are compared themselves.
+_INDIRECT = ("pattern", "bos", "eos", "bos_token", "eos_token")
+
+
+@dataclass(frozen=True)
+class Settings:
+    field: str = "text"
+    pattern: str | None = None
+    format: str | None = None
+    bos: bool = False
+    eos: bool = True
+    bos_token: str | None = None
+    eos_token: str | None = None
+    parse_special: bool = False
+    split: str = "train"
+    shard_size: int = 512 << 20
+    unit_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if not names.SPLIT_PATTERN.fullmatch(self.split):
+            raise bad_argument("--split", self.split, "a word of letters, digits and _, such as train")
+        for role, wanted, token in (("bos", self.bos, self.bos_token), ("eos", self.eos, self.eos_token)):
+            if token and not wanted:
+                other = "given with --bos" if role == "bos" else "left out with --no-eos"
+                raise bad_argument(f"--{role}-token", token, other)
+
+    @classmethod
+    def given(cls, values: Mapping[str, Any], base: Settings | None = None) -> Settings:
+        """Checks a user's values, and lays them over base. None stands for a value that was not given."""
+        kinds = {field.name: str(field.type) for field in dataclasses.fields(cls)}
+        checked = {}
+        for name, value in values.items():
+            if name not in kinds:
+                nearest = difflib.get_close_matches(name, kinds, 1) or kinds
+                raise bad_argument("a setting", name, f"one that exists, such as {', '.join(nearest)}")
+            if value is not None:
+                checked[name] = _checked(flag(name), kinds[name].split()[0], value)
+        return dataclasses.replace(base or cls(), **checked)
+
+    @property
+    def splits(self) -> list[str]:
+        return [self.split]
+
+    def differences(self, other: Settings) -> list[str]:
+        return [
+            f"{flag(name)} is {getattr(other, name)!r}, not {mine!r}"
+            for name, mine in vars(self).items()
+            if name not in _INDIRECT and mine != getattr(other, name)
+        ]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse_size(name: str, value: object) -> int:
+    """Bytes from 4096, "64K", "512M" or "1.5GiB". The units are powers of 1024."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(?:i?b)?", str(value).strip().lower())
+    size = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")) if found else 0
+    if size < 1:
+        raise bad_argument(name, value, "a positive size, such as 4096, 64K, 512M or 2G")
+    return size
+
+
+def _checked(name: str, kind: str, value: Any) -> Any:
+    if kind == "int":
+        return parse_size(name, value)
+    if kind == "float" and isinstance(value, numbers.Real):
+        return float(value)
+    if type(value).__name__ != kind or value == "":
+        raise bad_argument(
+            name, value, {"str": "a non-empty string", "bool": "True or False"}.get(kind, "a number")
+        )
+    return value

@@ -1,0 +1,1 @@
+"""Finding input files and reading them as batches of Arrow strings."""

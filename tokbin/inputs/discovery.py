@@ -1,0 +1,148 @@
+"""From the files, folders and globs that a user names to an ordered list of input files."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tokbin.errors import Code, DataError, Issue, bad_argument
+from tokbin.format.plan import InputFile
+from tokbin.format.settings import Settings
+from tokbin.inputs import kinds
+from tokbin.storage import Entry, Location, PathLike, concurrently, locate
+
+_MAGIC = re.compile(r"[*?\[]")
+
+
+@dataclass
+class Inputs:
+    given: list[str] = field(default_factory=list)
+    roots: list[str] = field(default_factory=list)
+    files: list[InputFile] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Listing:
+    given: str
+    root: Location
+    entries: list[Entry]
+    is_file: bool = False
+
+
+def discover(paths: Sequence[PathLike], settings: Settings, target: Location) -> Inputs:
+    """Inputs keep the order given, and the files of each are sorted by path."""
+    if settings.format not in (None, *kinds.FORMATS.values()):
+        raise bad_argument("--format", settings.format, " or ".join(dict.fromkeys(kinds.FORMATS.values())))
+    inputs = Inputs()
+    left_out: dict[str, list[str]] = defaultdict(list)
+    seen: set[str] = set()
+    roots: dict[str, int] = {}
+    inside_target = f"{target.resolved()}/"
+    wanted = (
+        _matcher(settings.pattern if "/" in settings.pattern else f"**/{settings.pattern}")
+        if settings.pattern
+        else None
+    )
+
+    for path, listing in zip(paths, concurrently(_list, paths), strict=True):
+        root = str(listing.root)
+        found_any = False
+        for entry in sorted(listing.entries):
+            real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
+            if real_path.startswith(inside_target):
+                continue
+            reason = None if listing.is_file else _reason_to_leave_out(entry.name, wanted, settings)
+            if reason is None:
+                found_any = True
+                _check_format(real_path, entry.name, settings)
+                reason = "named twice" if real_path in seen else None
+            if reason:
+                left_out[reason].append(entry.name)
+            else:
+                seen.add(real_path)
+                number = roots.setdefault(root, len(roots))
+                inputs.files.append(InputFile(number, entry.name, entry.size, entry.version))
+        if not found_any:
+            raise _no_input(path, listing)
+        inputs.given.append(listing.given)
+
+    inputs.roots = list(roots)
+    for reason, files in left_out.items():
+        message = f"left out {len(files):,} file(s), {reason}: {_some(files)}"
+        inputs.issues.append(Issue(Code.FILES_LEFT_OUT, "info", message, len(files)))
+    return inputs
+
+
+def _list(path: PathLike) -> _Listing:
+    location = locate(path)
+    if entry := location.stat():
+        folder = location.parent.resolved()
+        return _Listing(str(folder / entry.name), folder, [entry], is_file=True)
+    entries = list(location.walk())  # tried first, since a folder may have brackets in its name
+    if entries or not _MAGIC.search(str(location)):
+        return _Listing(str(location.resolved()), location.resolved(), entries)
+
+    parts: list[str] = []
+    while _MAGIC.search(str(location)) and location.parent != location:
+        parts.insert(0, location.name)
+        location = location.parent
+    root, glob = location.resolved(), "/".join(parts)
+    matches = _matcher(glob)
+    # As in a shell, a glob may match folders, and then stands for all that they hold.
+    ends_in_file_type = kinds.format_of(glob) is not None or kinds.looks_compressed(glob)
+    depth = len(parts) if ends_in_file_type and "**" not in parts else None
+    entries = [entry for entry in root.walk(_MAGIC.split(glob)[0], depth) if matches(entry.name)]
+    return _Listing(str(root / glob), root, entries)
+
+
+def _matcher(glob: str) -> Callable[[str], bool]:
+    """Whether a relative path, or a folder above it, matches. `*` stays within a name; `**` spans folders."""
+    steps = [None if part == "**" else re.compile(fnmatch.translate(part)) for part in glob.split("/")]
+
+    def matches(parts: list[str], step: int) -> bool:
+        if step == len(steps):
+            return True
+        if (pattern := steps[step]) is None:
+            return any(matches(parts[skipped:], step + 1) for skipped in range(len(parts)))
+        return bool(parts and pattern.match(parts[0])) and matches(parts[1:], step + 1)
+
+    return lambda name: matches(name.split("/"), 0)
+
+
+def _reason_to_leave_out(name: str, wanted: Callable[[str], bool] | None, settings: Settings) -> str | None:
+    if name.startswith(".") or "/." in name:
+        return "hidden"
+    if wanted:
+        return None if wanted(name) else "not matching --pattern"
+    if settings.format is None and kinds.format_of(name) is None:
+        return "of no known type"
+    return None
+
+
+def _check_format(path: str, name: str, settings: Settings) -> None:
+    if settings.format is None and kinds.format_of(name) is None:
+        raise DataError(
+            Code.UNKNOWN_FORMAT,
+            f"cannot tell the format of {path}",
+            f"its name ends in none of {', '.join(kinds.FORMATS)}",
+            "say what it is with --format",
+        )
+
+
+def _no_input(path: PathLike, listing: _Listing) -> DataError:
+    why, fix = (
+        "nothing there matches, or it does not exist",
+        "check --from; quote a glob to keep it from the shell",
+    )
+    if listing.entries:
+        why = f"all of its files were left out: {_some(sorted(entry.name for entry in listing.entries))}"
+        fix = f"tokbin looks for {', '.join(kinds.FORMATS)}; choose other files with --pattern and --format"
+    return DataError(Code.NO_INPUT, f"no input files in {path}", why, fix)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")

@@ -1,0 +1,28 @@
+"""Reading a part of a file, whatever its format."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokbin.format.settings import Settings
+from tokbin.inputs import kinds
+from tokbin.inputs.batch import Batch, FilePart
+
+
+def read_part(part: FilePart, settings: Settings) -> Iterator[Batch]:
+    """The part's records from place `part.done` on."""
+    # Imported on demand: pyarrow.parquet alone takes a tenth of a second.
+    reader = importlib.import_module(
+        f"tokbin.inputs.{settings.format or kinds.format_of(part.location.name)}"
+    )
+    with part.location.open(part.size, part.version) as stored:
+        for batch in reader.read(stored, part, settings):
+            batch.position = stored.tell()
+            yield batch.since(part.done) if part.done else batch
+
+
+def count_places(part: FilePart, settings: Settings) -> int:
+    return max((batch.end for batch in read_part(replace(part, done=sys.maxsize), settings)), default=0)

@@ -1,0 +1,49 @@
+"""How long operations tell their caller what is going on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tokbin.errors import Code, Issue, TokbinError
+
+
+@dataclass(frozen=True)
+class Progress:
+    done_bytes: int
+    total_bytes: int
+
+
+Observer: TypeAlias = Callable[[Progress | Issue], None]
+
+
+class Journal:
+    """Passes events on as they happen, and keeps the issues for the result."""
+
+    def __init__(self, observer: Observer | None, strict: bool = False) -> None:
+        self.issues: list[Issue] = []
+        self._observer, self._strict = observer, strict
+
+    @property
+    def warnings(self) -> list[Issue]:
+        return [issue for issue in self.issues if issue.level == "warning"]
+
+    def note(self, *issues: Issue) -> None:
+        for issue in issues:
+            self.issues.append(issue)
+            if self._observer:
+                self._observer(issue)
+
+    def advance(self, done_bytes: int, total_bytes: int) -> None:
+        if self._observer:
+            self._observer(Progress(done_bytes, total_bytes))
+
+    def check_strict(self) -> None:
+        if self._strict and self.warnings:
+            raise TokbinError(
+                Code.STRICT,
+                f"stopped by --strict, after {len(self.warnings)} warning(s)",
+                self.warnings[0].message,
+                "mend the cause, or run the same command without --strict",
+            )

@@ -1,0 +1,1 @@
+"""Reading sources. Local reading needs numpy and nothing else."""

@@ -1,0 +1,19 @@
+"""Checks of the numbers that callers pass."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tokbin.errors import bad_argument
+
+
+def whole(name: str, value: Any, least: int | None = None) -> int:
+    """A Python int, since arithmetic on a numpy int32 would wrap past 2^31."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise bad_argument(name, value, "a whole number") from None
+    if least is not None and number < least:
+        raise bad_argument(name, value, f"{least} or more")
+    return number

@@ -1,0 +1,31 @@
+"""Local disk and S3 behind one small interface."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TypeAlias
+
+from tokbin.errors import bad_argument, needs_extra
+from tokbin.storage.base import Entry, Location, PendingFile, concurrently
+from tokbin.storage.local import LocalPath
+
+__all__ = ["Entry", "LocalPath", "Location", "PathLike", "PendingFile", "concurrently", "locate"]
+
+PathLike: TypeAlias = "str | os.PathLike[str] | Location"
+
+
+def locate(path: PathLike) -> Location:
+    if isinstance(path, Location):
+        return path
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text:
+        raise bad_argument("a path", path, "a local path or an s3://bucket/key address")
+    if text.lower().startswith("s3://"):
+        with needs_extra("s3", "an s3:// address"):
+            from tokbin.storage.s3 import S3Path
+        return S3Path.parse(text)
+    # pathlib folds "s3://" to "s3:/", which would otherwise become a local folder named "s3:".
+    if re.match(r"[a-z][a-z0-9+]+:/", text, re.IGNORECASE):
+        raise bad_argument("a path", text, "a local path, or a str of the form s3://bucket/key")
+    return LocalPath(os.path.expanduser(text))

@@ -1,0 +1,139 @@
+"""What the rest of tokbin may ask of a disk or an object store."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self, TypeVar
+
+from tokbin.errors import Code, ResumeError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CONCURRENT_CALLS = 32
+
+
+class Entry(NamedTuple):
+    name: str  # relative to the folder that was listed, with "/" between parts
+    size: int
+    version: str  # changes when the content does: an ETag, or a modification time
+    modified: float
+    real_path: str | None = None  # set where a link leads elsewhere
+
+
+class PendingFile(ABC):
+    """A file being written. It appears whole and durable on commit, or never."""
+
+    @abstractmethod
+    def write(self, data: bytes | memoryview) -> None:
+        """Takes the bytes at once, so the caller may reuse its buffer."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Never raises, and does nothing after a commit."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abort()
+
+
+class Location(ABC):
+    """A file or folder. It pickles, so that a worker reaches the same place as its driver."""
+
+    @abstractmethod
+    def __truediv__(self, name: str) -> Self: ...
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> Self: ...
+
+    @property
+    @abstractmethod
+    def public(self) -> Path | str:
+        """The form handed to users: a Path, or an s3:// address."""
+
+    @abstractmethod
+    def resolved(self) -> Self:
+        """The same place, spelt one way whatever the working directory and the links to it."""
+
+    @abstractmethod
+    def stat(self) -> Entry | None:
+        """None unless this is a file."""
+
+    @abstractmethod
+    def walk(self, prefix: str = "", depth: int | None = None) -> Iterator[Entry]:
+        """Files below this folder, in no set order, that start with prefix and lie at most depth down."""
+
+    @abstractmethod
+    def folders(self) -> list[str]:
+        """The sorted names of the folders directly in this one."""
+
+    @abstractmethod
+    def read_versioned(self) -> tuple[bytes, str]:
+        """The content, and the token that `swap` takes to replace just that content."""
+
+    @abstractmethod
+    def open(self, size: int, version: str) -> BinaryIO:
+        """A seekable reader that raises as soon as the file is not the one that was listed."""
+
+    @abstractmethod
+    def create(self, expected_size: int = 0) -> PendingFile: ...
+
+    @abstractmethod
+    def swap(self, data: bytes, token: str | None) -> bool:
+        """Writes only if the file still has this token (None: is absent), and says whether it did."""
+
+    @abstractmethod
+    def copy_from(self, other: Self, size: int) -> None:
+        """Copies a file that will never change, without moving its bytes through this process."""
+
+    @abstractmethod
+    def delete(self, names: Iterable[str]) -> None:
+        """Deletes these files of this folder. Absent ones are no error."""
+
+    @abstractmethod
+    def discard_pending(self) -> int:
+        """Drops the writes below this folder that were neither committed nor aborted, and counts them."""
+
+    def read(self) -> bytes:
+        return self.read_versioned()[0]
+
+    def write(self, data: bytes) -> None:
+        with self.create(len(data)) as file:
+            file.write(data)
+            file.commit()
+
+
+def changed_while_read(location: Location) -> ResumeError:
+    return ResumeError(
+        Code.INPUT_CHANGED,
+        f"{location} has changed since it was listed",
+        "something is still writing to it, or this machine sees another file under that name",
+        "wait until the file is final, then run the same command with --overwrite",
+    )
+
+
+def concurrently(call: Callable[[T], R], items: Iterable[T], width: int = CONCURRENT_CALLS) -> list[R]:
+    """Maps storage calls over threads, in order. The first failure cancels those not yet begun."""
+    items = list(items)
+    if len(items) < 2:
+        return [call(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    results: list[R] = []
+    with ThreadPoolExecutor(width) as pool:
+        # A future weighs 2 KB, so a million calls are not submitted at once.
+        for start in range(0, len(items), 4096):
+            results += pool.map(call, items[start : start + 4096])
+    return results

@@ -1,0 +1,252 @@
+"""Files on a local or network disk."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import hashlib
+import io
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tokbin.errors import Code, MissingFileError, StorageError
+from tokbin.storage.base import Entry, Location, PendingFile, changed_while_read
+
+PENDING_SUFFIX = ".tokbin-tmp"
+WRITEBACK_BYTES = 2 << 20
+
+
+@contextmanager
+def explained(path: object) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise MissingFileError(
+            Code.MISSING_FILE, f"{path} does not exist", "it was moved or never there", "check the path"
+        ) from None
+    except OSError as error:
+        what, why = f"cannot use {path}", error.strerror or str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "free some space, then run the same command; finished shards are kept"
+            raise StorageError(Code.DISK_FULL, f"no room to write {path}", why, fix) from None
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR):
+            raise StorageError(Code.ACCESS_DENIED, what, why, "check the path and its permissions") from None
+        raise StorageError(Code.STORAGE_FAILED, what, why, "check the disk, then run it again") from None
+
+
+@dataclass(frozen=True)
+class LocalPath(Location):
+    path: str
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __truediv__(self, name: str) -> LocalPath:
+        return LocalPath(os.path.join(self.path, name))
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(os.path.abspath(self.path))
+
+    @property
+    def parent(self) -> LocalPath:
+        return LocalPath(os.path.normpath(os.path.join(self.path, os.pardir)))
+
+    @property
+    def public(self) -> Path:
+        return Path(self.path)
+
+    def resolved(self) -> LocalPath:
+        return LocalPath(os.path.realpath(self.path))
+
+    def stat(self) -> Entry | None:
+        with explained(self), suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(self.path)
+            if stat.S_ISREG(status.st_mode):
+                return _entry(self.name, status, os.path.realpath(self.path))
+        return None
+
+    def walk(self, prefix: str = "", depth: int | None = None) -> Iterator[Entry]:
+        root = os.path.realpath(self.path)
+        # Each folder goes with the real paths above it, so that a link back up is not followed for ever.
+        folders: list[tuple[str, tuple[str, ...]]] = [("", (root,))]
+        while folders:
+            relative, lineage = folders.pop()
+            for child in _scan(lineage[-1]):
+                name = relative + child.name
+                if not (name.startswith(prefix) or prefix.startswith(name + "/")):
+                    continue
+                real = os.path.realpath(child.path) if child.is_symlink() else child.path
+                with explained(child.path):
+                    if child.is_dir():
+                        if real not in lineage and (depth is None or len(lineage) < depth):
+                            folders.append((name + "/", (*lineage, real)))
+                    elif child.is_file():
+                        with suppress(FileNotFoundError):
+                            yield _entry(name, child.stat(), None if real == f"{root}/{name}" else real)
+                    elif child.is_symlink():
+                        # Listed, so that a dangling link to data fails when opened and is not passed over.
+                        yield Entry(name, 0, "", 0.0)
+
+    def folders(self) -> list[str]:
+        return sorted(child.name for child in _scan(self.path) if child.is_dir())
+
+    def read(self) -> bytes:
+        with explained(self), open(self.path, "rb") as file:
+            return file.read()
+
+    def read_versioned(self) -> tuple[bytes, str]:
+        data = self.read()
+        return data, hashlib.sha256(data).hexdigest()
+
+    def open(self, size: int, version: str) -> BinaryIO:
+        with explained(self):
+            return io.BufferedReader(_PinnedFile(self, size, version))
+
+    def create(self, expected_size: int = 0) -> PendingFile:
+        return _PendingLocalFile(self.path)
+
+    def swap(self, data: bytes, token: str | None) -> bool:
+        with explained(self), _locked(self.path + ".lock"):
+            if (self.read_versioned()[1] if self.stat() else None) != token:
+                return False
+            self.write(data)
+            return True
+
+    def copy_from(self, other: LocalPath, size: int) -> None:
+        with explained(self):
+            temporary = _temporary_beside(self.path)
+            try:
+                try:
+                    os.link(other.path, temporary)
+                except OSError:
+                    shutil.copyfile(other.path, temporary)
+                    _sync(temporary)
+                os.replace(temporary, self.path)
+                _sync(self.parent.path)
+            finally:
+                # A rename onto another link to the same file leaves both names.
+                with suppress(FileNotFoundError):
+                    os.unlink(temporary)
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with explained(self / name), suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.path, name))
+
+    def discard_pending(self) -> int:
+        names = [entry.name for entry in self.walk() if entry.name.endswith(PENDING_SUFFIX)]
+        self.delete(names)
+        return len(names)
+
+
+def _entry(name: str, status: os.stat_result, real_path: str | None = None) -> Entry:
+    return Entry(name, status.st_size, str(status.st_mtime_ns), status.st_mtime, real_path)
+
+
+def _scan(folder: str) -> list[os.DirEntry[str]]:
+    with explained(folder), suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
+        return list(children)
+    return []
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(folder: str) -> None:
+    """Like makedirs, with each new name made durable."""
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        os.makedirs(folder, exist_ok=True)
+        _sync(parent)
+
+
+def _temporary_beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    folder = os.path.realpath(folder)
+    _make_folder(folder)
+    return os.path.join(folder, f".{name}.{os.urandom(8).hex()}{PENDING_SUFFIX}")
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies, so a left-over file blocks nobody."""
+    _make_folder(os.path.dirname(os.path.abspath(path)))
+    while True:
+        with open(path, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink:  # otherwise the last holder has just removed it
+                try:
+                    yield
+                finally:
+                    with suppress(FileNotFoundError):
+                        os.unlink(path)
+                return
+
+
+class _PinnedFile(io.FileIO):
+    def __init__(self, location: LocalPath, size: int, version: str) -> None:
+        super().__init__(location.path)
+        self._location, self._identity = location, (size, version)
+
+    def readinto(self, buffer: Any) -> int:
+        with explained(self._location):
+            count = super().readinto(buffer)
+            now = _entry("", os.fstat(self.fileno()))
+        if (now.size, now.version) != self._identity:
+            raise changed_while_read(self._location)
+        return count or 0
+
+    def readall(self) -> bytes:
+        return io.RawIOBase.readall(self)
+
+    def read(self, size: int | None = -1) -> bytes:
+        # FileIO's own would go round readinto, and so round the check.
+        return io.RawIOBase.read(self, -1 if size is None else size)
+
+
+class _PendingLocalFile(PendingFile):
+    def __init__(self, path: str) -> None:
+        self._path, self._unsent = path, 0
+        with explained(path):
+            self._temporary = _temporary_beside(path)
+            self._file = open(self._temporary, "xb")  # noqa: SIM115 - closed by commit or abort
+
+    def write(self, data: bytes | memoryview) -> None:
+        with explained(self._path):
+            self._file.write(data)
+            self._unsent += len(data)
+            if self._unsent >= WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+                # Starts the disk on these pages now, so that commit's fsync has little left to wait for.
+                start = self._file.tell() - self._unsent
+                os.posix_fadvise(self._file.fileno(), start, self._unsent, os.POSIX_FADV_DONTNEED)
+                self._unsent = 0
+
+    def commit(self) -> None:
+        with explained(self._path):
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            self._file.close()
+            os.replace(self._temporary, self._path)
+            _sync(os.path.dirname(self._temporary))
+
+    def abort(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+        with suppress(OSError):
+            os.unlink(self._temporary)

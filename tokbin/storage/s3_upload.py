@@ -1,0 +1,81 @@
+"""Writing one S3 object, its parts sent while the next are still being made.
+
+smart_open's writer is not used: it sends parts one at a time, and commits when it is garbage collected.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from tokbin.storage.base import PendingFile
+from tokbin.storage.s3_client import explained
+
+PART_BYTES = 8 << 20
+PARTS_IN_FLIGHT = 4
+MOST_PARTS = 5000  # half of S3's limit, since a file can outgrow its expected size
+
+
+def body(data: bytes | bytearray) -> dict[str, Any]:
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+
+
+class Upload(PendingFile):
+    def __init__(self, client: Any, bucket: str, key: str, expected_size: int) -> None:
+        self._client = client
+        self._address = f"s3://{bucket}/{key}"
+        self._object = {"Bucket": bucket, "Key": key}
+        self._part_bytes = max(PART_BYTES, expected_size // MOST_PARTS)
+        self._buffer = bytearray()
+        self._parts: list[Future[dict[str, Any]]] = []
+        self._senders = ThreadPoolExecutor(PARTS_IN_FLIGHT)
+        self._upload_id: str | None = None
+
+    def write(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            room = self._part_bytes - len(self._buffer)  # parts are equal in size, as R2 demands
+            self._buffer += rest[:room]
+            rest = rest[room:]
+            if len(self._buffer) == self._part_bytes:
+                with explained(self._address):
+                    self._send_buffer()
+
+    def commit(self) -> None:
+        with explained(self._address):
+            if self._upload_id is None:
+                self._client.put_object(**self._object, **body(self._buffer))
+                return
+            if self._buffer:
+                self._send_buffer()
+            parts = [part.result() for part in self._parts]
+            self._client.complete_multipart_upload(
+                **self._object, UploadId=self._upload_id, MultipartUpload={"Parts": parts}
+            )
+        self._upload_id = None
+        self._senders.shutdown()
+
+    def abort(self) -> None:
+        self._senders.shutdown(wait=False, cancel_futures=True)
+        if self._upload_id is not None:
+            with suppress(Exception):
+                self._client.abort_multipart_upload(**self._object, UploadId=self._upload_id)
+            self._upload_id = None
+
+    def _send_buffer(self) -> None:
+        if self._upload_id is None:
+            self._upload_id = self._client.create_multipart_upload(**self._object)["UploadId"]
+        if len(self._parts) >= PARTS_IN_FLIGHT:
+            self._parts[-PARTS_IN_FLIGHT].result()  # bounds memory, and brings a failure to light early
+        self._parts.append(self._senders.submit(self._send, len(self._parts) + 1, self._buffer))
+        self._buffer = bytearray()
+
+    def _send(self, number: int, data: bytearray) -> dict[str, Any]:
+        sent = self._client.upload_part(
+            **self._object, UploadId=self._upload_id, PartNumber=number, **body(data)
+        )
+        return {"PartNumber": number, "ETag": sent["ETag"]}

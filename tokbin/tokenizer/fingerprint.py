@@ -1,0 +1,44 @@
+"""A hash of what decides a tokenizer's ids, and not of how its file is spelt.
+
+It is stored in every source and compared when sources are mixed, so it must never change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+_NO_EFFECT = ("trim_offsets", "vocab", "merges")
+_DEFAULTS = {"use_regex": True}
+
+
+def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
+    model = spec["model"]
+    tokens = sorted(vocabulary, key=vocabulary.__getitem__)
+    merges = model.get("merges") or []
+    parts = [
+        _plain({key: value for key, value in model.items() if key != "type"}),  # old files leave the type out
+        _plain(spec.get("normalizer")),
+        _plain(spec.get("pre_tokenizer")),
+        # A special token is plain text, so only its id matters.
+        [_plain(token) for token in spec.get("added_tokens") or () if not token.get("special")],
+        tokens,
+        sorted(vocabulary.values()),
+        [merge if isinstance(merge, str) else " ".join(merge) for merge in merges],
+        [score for _, score in model["vocab"]] if isinstance(model.get("vocab"), list) else [],
+    ]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _plain(part: Any) -> Any:
+    """Without the options that are at their defaults, which one release writes and another omits."""
+    if isinstance(part, list):
+        return list(map(_plain, part))
+    if not isinstance(part, dict):
+        return part
+    return {
+        key: _plain(value)
+        for key, value in part.items()
+        if key not in _NO_EFFECT and (value or False) != _DEFAULTS.get(key, False)
+    }

@@ -1,0 +1,122 @@
+"""A tokenizer made ready for a build: loaded once by the driver, and shipped to every worker."""
+
+from __future__ import annotations
+
+import json
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin import native
+from tokbin.errors import Code, Issue, bad_argument
+from tokbin.format import names
+from tokbin.format.meta import Vocabulary
+from tokbin.format.plan import EngineVersion
+from tokbin.format.settings import Settings
+from tokbin.tokenizer import reference, special
+from tokbin.tokenizer.files import TokenizerFiles, unusable
+from tokbin.tokenizer.fingerprint import fingerprint
+from tokbin.tokenizer.native_engine import NativeEngine
+from tokbin.tokenizer.pipeline import Declined, Pipeline, recognise
+from tokbin.tokenizer.reference import Reference
+
+ENGINES = ("auto", "native", "tokenizers")
+
+_engine_lock = threading.Lock()
+
+
+class Encoder(Protocol):
+    def encode(self, data: native.Bytes, offsets: native.Offsets) -> tuple[native.Ids, NDArray[np.int64]]:
+        """The ids, BOS and EOS included, and each document's end in them. The next call may reuse both."""
+
+
+@dataclass
+class Recipe:
+    vocabulary: Vocabulary
+    files: dict[str, bytes]  # as stored with a build
+    parse_special: bool
+    pipeline: Pipeline | None  # None runs on `tokenizers`
+    issues: list[Issue]
+    _engine: NativeEngine | Reference | None = field(default=None, repr=False)
+
+    @property
+    def engine_version(self) -> EngineVersion:
+        """Of the engine as installed in this process."""
+        if self.pipeline is None:
+            return EngineVersion("tokenizers", reference.VERSION)
+        return EngineVersion("native", native.KERNEL_VERSION)
+
+    def encoder(self) -> Encoder:
+        """One for each thread. The tables behind them are shared."""
+        with _engine_lock:
+            if self._engine is None and self.pipeline is not None:
+                self._engine = NativeEngine(self.pipeline)
+            elif self._engine is None:
+                data = self.files[names.TOKENIZER]
+                self._engine = Reference(data, self.vocabulary.name, parse_special=self.parse_special)
+        return self._engine.encoder(self.vocabulary.dtype, self.vocabulary.bos_id, self.vocabulary.eos_id)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_engine": None}
+
+
+def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> Recipe:
+    if engine not in ENGINES:
+        raise bad_argument("--engine", engine, ", ".join(ENGINES))
+    if files.spec["model"].get("dropout"):
+        why = "it has BPE dropout, so its ids are random"
+        raise unusable(files.name, why, 'set "dropout" to null in its tokenizer.json')
+    library = Reference(files.data, files.name, parse_special=settings.parse_special)
+    ids = library.vocabulary()
+    if not ids:
+        raise unusable(files.name, "its vocabulary is empty")
+
+    chosen = {}
+    if settings.bos:
+        chosen["bos"] = special.choose("bos", settings.bos_token, files, ids)
+    if settings.eos:
+        chosen["eos"] = special.choose("eos", settings.eos_token, files, ids)
+    size = max(ids.values()) + 1
+    vocabulary = Vocabulary(
+        name=files.name,
+        fingerprint=fingerprint(files.spec, ids),
+        size=size,
+        dtype="uint16" if size <= 1 << 16 else "uint32",
+        eos_id=chosen["eos"].id if settings.eos else None,
+        bos_id=chosen["bos"].id if settings.bos else None,
+    )
+    config = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    config |= {f"{role}_token": choice.token for role, choice in chosen.items()}
+    stored = {names.TOKENIZER: files.data, names.TOKENIZER_CONFIG: json.dumps(config, indent=1).encode()}
+
+    pipeline, engine_issue = _choose_engine(files, settings, engine)
+    issues = [
+        Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", f"{role.upper()} is {token!r} (id {number}), by {reason}")
+        for role, (token, number, reason) in chosen.items()
+    ]
+    shared = library if pipeline is None else None
+    return Recipe(vocabulary, stored, settings.parse_special, pipeline, [engine_issue, *issues], shared)
+
+
+def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tuple[Pipeline | None, Issue]:
+    fallback = f"engine: tokenizers {reference.VERSION}"
+    if engine == "tokenizers":
+        return None, Issue(Code.ENGINE_CHOSEN, "info", f"{fallback}, as asked")
+    try:
+        pipeline = recognise(files.spec, parse_special=settings.parse_special)
+    except Declined as reason:
+        if engine == "native":
+            raise unusable(files.name, f"the kernel cannot run it: {reason}", "leave out --engine") from None
+        return None, Issue(Code.ENGINE_CHOSEN, "info", f"{fallback}, not the kernel, since {reason}")
+    if native.AVAILABLE:
+        return pipeline, Issue(Code.ENGINE_CHOSEN, "info", f"engine: native ({native.instruction_set()})")
+    why, fix = (
+        "tokbin was installed without its kernel",
+        "install a C++17 compiler, then install tokbin again",
+    )
+    if engine == "native":
+        raise unusable(files.name, why, fix)
+    return None, Issue(Code.NO_KERNEL, "warning", f"{fallback}, up to 100 times slower, since {why}: {fix}")

@@ -1,0 +1,100 @@
+"""Hugging Face `tokenizers`, with the two APIs of its 0.x and 1.x releases behind one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tokbin.errors import Code, DataError, needs_extra
+from tokbin.native import Bytes, Ids, Offsets
+from tokbin.tokenizer.files import unusable
+
+with needs_extra("build", "tokenizing"):
+    import tokenizers
+
+VERSION: str = tokenizers.__version__
+_IS_1X = hasattr(tokenizers.Tokenizer, "compile")
+
+
+class LibraryFailure(Exception):
+    pass
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # a Rust panic is not an Exception
+        raise LibraryFailure(str(error)) from None
+
+
+def use_one_thread() -> None:
+    """For a process that has been given one CPU."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    if _IS_1X:
+        tokenizers.set_max_threads(1)
+
+
+class Reference:
+    """Encodes with no truncation, padding or template. Threads may share one."""
+
+    def __init__(self, data: bytes, name: str, *, parse_special: bool) -> None:
+        self._parse_special = parse_special
+        try:
+            with _failures():
+                self._tokenizer = tokenizers.Tokenizer.from_str(data.decode())
+                if _IS_1X:
+                    self._tokenizer = self._tokenizer.compile()
+                else:
+                    self._tokenizer.no_truncation()
+                    self._tokenizer.no_padding()
+                    self._tokenizer.encode_special_tokens = not parse_special
+        except LibraryFailure as error:
+            raise unusable(name, f"tokenizers {VERSION} refuses it: {error}") from None
+
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab(with_added_tokens=True))
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        try:
+            with _failures():
+                return [encoding.ids for encoding in self._encodings(texts)]
+        except LibraryFailure as error:
+            what, fix = f"tokenizers {VERSION} failed on a document", "use a tokenizer that covers the text"
+            raise DataError(Code.ENCODING_FAILED, what, str(error), fix) from None
+
+    def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> ReferenceEncoder:
+        return ReferenceEncoder(self, dtype, bos_id, eos_id)
+
+    def _encodings(self, texts: list[str]) -> Any:
+        if not _IS_1X:
+            return self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return self._tokenizer.encode_batch(
+            texts,
+            add_special_tokens=False,
+            encode_special_tokens=not self._parse_special,
+            padding=None,
+            truncation=None,
+        )
+
+
+class ReferenceEncoder:
+    def __init__(
+        self, reference: Reference, dtype: DTypeLike, bos_id: int | None, eos_id: int | None
+    ) -> None:
+        self._reference, self._dtype = reference, dtype
+        self._before, self._after = ([] if special is None else [special] for special in (bos_id, eos_id))
+
+    def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:
+        texts = [str(data.data[start:stop], "utf-8") for start, stop in pairwise(offsets.tolist())]
+        documents = [self._before + ids + self._after for ids in self._reference.encode(texts)]
+        ends = np.cumsum([len(ids) for ids in documents], dtype=np.int64)
+        return np.fromiter(chain.from_iterable(documents), self._dtype, ends[-1] if texts else 0), ends

@@ -1,0 +1,1 @@
+"""Building a source: plan, write shards, publish."""

@@ -1,0 +1,146 @@
+"""`tokbin.build`: plan, run what is left, publish."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from tokbin.errors import Code, Issue, bad_argument, needs_extra
+from tokbin.format.manifest import read_manifest
+from tokbin.format.meta import Meta, find_meta
+from tokbin.format.plan import Plan
+from tokbin.format.settings import Settings
+from tokbin.progress import Journal, Observer
+from tokbin.storage import Location, PathLike, concurrently, locate
+from tokbin.write import publisher
+from tokbin.write.choice import Choice, choose
+from tokbin.write.execution import Execution
+from tokbin.write.heartbeat import heartbeat
+from tokbin.write.result import WriteResult, WriteStats
+from tokbin.write.resume import carry_over, committed_shards, unfinished_plans
+from tokbin.write.schedule import FaultLimitPassed, Schedule
+
+with needs_extra("build", "building a source"):
+    from tokbin.tokenizer.recipe import Recipe
+    from tokbin.write import faults
+    from tokbin.write.request import Request, earlier_plan, repeat
+    from tokbin.write.worker import BuildJob
+
+
+def build(
+    target: PathLike,
+    inputs: PathLike | Iterable[PathLike] = (),
+    tokenizer: object = None,
+    *,
+    engine: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    executor: str = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    max_skipped: float = 0.01,
+    strict: bool = False,
+    observer: Observer | None = None,
+    **settings: Any,
+) -> WriteResult:
+    """Tokenizes files, folders, globs or s3:// addresses into the source at target.
+
+    Calling it again resumes, or changes nothing if the source is finished; `resume=True` does so without
+    the other arguments. `settings` are the fields of `Settings`, such as `field="body"` or
+    `shard_size="64M"`. `observer` is called with each `Progress` and `Issue`.
+    """
+    began = time.monotonic()
+    execution, journal = Execution(executor, workers, address), Journal(observer, strict)
+    if not (isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1):
+        raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
+    paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
+    source = locate(target)
+    meta, _ = find_meta(source)
+    unfinished = unfinished_plans(source, meta)
+
+    if resume and not paths:
+        earlier = earlier_plan(source, meta, unfinished, settings.get("split"))
+        request = repeat(source, earlier, tokenizer, settings, engine)
+        if earlier not in unfinished and request.settings == earlier.settings and tokenizer is None:
+            return _unchanged(source, meta, earlier, journal)  # its inputs may be long gone
+        replacing = earlier in unfinished and any(earlier.base.values())
+    else:
+        request = Request(paths, tokenizer, Settings.given(settings), engine)
+        replacing = False
+    wanted, recipe = request.plan(source, meta, journal)
+    choice = choose(source, meta, unfinished, wanted, resume=resume, overwrite=overwrite, replacing=replacing)
+    if choice.is_published:
+        return _unchanged(source, meta, choice.plan, journal)
+    journal.note(*recipe.issues, *choice.issues)
+    journal.check_strict()
+
+    with heartbeat(source / choice.plan.name):
+        schedule = _schedule(source, choice, recipe, journal, max_skipped)
+        stats, ran_on = _run(source, schedule, recipe, execution, max_skipped)
+        journal.check_strict()
+        publisher.publish(source, choice.plan, schedule.shards)
+    now = time.monotonic()
+    return _result(
+        source,
+        choice.plan,
+        stats,
+        journal,
+        changed=True,
+        executor=ran_on,
+        seconds=now - began,
+        work_seconds=now - (schedule.started_at or now),
+        peak_worker_bytes=schedule.peak_bytes,
+    )
+
+
+def _schedule(
+    source: Location, choice: Choice, recipe: Recipe, journal: Journal, max_skipped: float
+) -> Schedule:
+    publisher.stage(source, choice.plan, recipe.files)
+    shards = committed_shards(source / choice.plan.name)
+    if choice.given_up:
+        carry_over(source, choice.given_up, choice.plan, shards)
+    if kept := sum(map(len, shards.values())):
+        journal.note(
+            Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)
+        )
+    return Schedule(choice.plan, shards, journal, max_skipped)
+
+
+def _run(
+    source: Location, schedule: Schedule, recipe: Recipe, execution: Execution, max_skipped: float
+) -> tuple[WriteStats, str | None]:
+    plan = schedule.plan
+    job = BuildJob(source.resolved() / plan.name, list(map(locate, plan.roots)), plan.settings, recipe)
+    try:
+        ran_on = execution.run(job, schedule) if schedule.n_left else None
+    except FaultLimitPassed:
+        raise faults.too_many(job, schedule, max_skipped) from None
+    schedule.check_complete()
+    stats = WriteStats.of(shard.manifest for run in schedule.shards.values() for shard in run)
+    schedule.journal.note(*faults.judge(job, schedule, stats, max_skipped))
+    return stats, ran_on
+
+
+def _unchanged(source: Location, meta: Meta | None, plan: Plan, journal: Journal) -> WriteResult:
+    assert meta
+    [published] = [build for build in meta.builds if build.name == plan.name]
+    manifests = concurrently(partial(read_manifest, source, published), range(len(published.shards)))
+    return _result(source, plan, WriteStats.of(manifests), journal, changed=False)
+
+
+def _result(source: Location, plan: Plan, stats: WriteStats, journal: Journal, **run: Any) -> WriteResult:
+    return WriteResult(
+        path=source.public,
+        split=plan.settings.split,
+        status="complete_with_issues" if journal.warnings else "complete",
+        stats=stats,
+        issues=tuple(journal.issues),
+        build=plan.name,
+        engine=str(plan.engine),
+        **run,
+    )

@@ -1,0 +1,87 @@
+"""Judging a build by the records that it could not use."""
+
+from __future__ import annotations
+
+from tokbin.errors import Code, DataError, Issue
+from tokbin.format.manifest import Skip
+from tokbin.inputs.reader import count_places
+from tokbin.write.result import WriteStats
+from tokbin.write.schedule import Schedule
+from tokbin.write.worker import BuildJob, nothing_usable
+
+FEWEST_RECORDS_FOR_RATIO = 1000
+
+
+def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: float) -> list[Issue]:
+    """Raises unless the finished build is fit to publish."""
+    _check_split_files(job, schedule)
+    if not stats.n_docs:
+        why = (
+            f"all {stats.n_input:,} records have an empty text"
+            if stats.n_input
+            else "the files hold no records"
+        )
+        raise DataError(Code.NO_DOCUMENTS, "the input holds no documents", why, "check --from and --field")
+    counts_as_ratio = stats.n_input >= FEWEST_RECORDS_FOR_RATIO or max_skipped == 0
+    if counts_as_ratio and stats.n_skipped > max_skipped * stats.n_input:
+        raise too_many(job, schedule, max_skipped)
+
+    issues = []
+    if stats.n_empty:
+        message = f"{stats.n_empty:,} record(s) have an empty text, and were not written"
+        issues.append(Issue(Code.RECORDS_EMPTY, "info", message, stats.n_empty))
+    if schedule.first_fault:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in stats.skipped_by_reason.items())
+        first = _explain(job, schedule, *schedule.first_fault)
+        message = (
+            f"skipped {stats.n_skipped:,} of {stats.n_input:,} records ({reasons}); the first is {first}"
+        )
+        issues.append(Issue(Code.RECORDS_SKIPPED, "warning", message, stats.n_skipped))
+    return issues
+
+
+def too_many(job: BuildJob, schedule: Schedule, max_skipped: float) -> DataError:
+    assert schedule.first_fault
+    fix = "mend the input, or raise --max-skipped and run the same command; finished shards are kept"
+    if schedule.n_faults == schedule.n_records:
+        fix = "check --field and --format"
+    return DataError(
+        Code.TOO_MANY_SKIPPED,
+        f"{schedule.n_faults:,} of the {schedule.n_records:,} records read are unusable, "
+        f"and --max-skipped is {max_skipped:g}; nothing was published",
+        f"the first is {_explain(job, schedule, *schedule.first_fault)}",
+        fix,
+    )
+
+
+def _check_split_files(job: BuildJob, schedule: Schedule) -> None:
+    """A worker sees to this for a whole file. One that was split is seen whole only here."""
+    usable, faults = set(), {}
+    for number, unit in enumerate(schedule.plan.units):
+        for manifest, _ in schedule.shards[number]:
+            if manifest.documents:
+                usable.add(unit.first_file)
+            elif manifest.first_fault and unit.first_file not in faults:
+                faults[unit.first_file] = (number, manifest.first_fault)
+    for file, (number, skip) in faults.items():
+        if file not in usable:
+            raise nothing_usable(*_locate(job, schedule, number, skip), skip.reason, skip.detail)
+
+
+def _explain(job: BuildJob, schedule: Schedule, unit: int, skip: Skip) -> str:
+    path, place = _locate(job, schedule, unit, skip)
+    return f"{path}, line {place + 1}: {skip.detail}"
+
+
+def _locate(job: BuildJob, schedule: Schedule, number: int, skip: Skip) -> tuple[str, int]:
+    """Adds up the lines of the file's earlier ranges, counting those that are not finished."""
+    units = schedule.plan.units
+    file = schedule.plan.files[units[number].first_file + skip.file]
+    place = skip.place
+    while units[number].start:
+        number -= 1
+        if schedule.is_done(number):
+            place += schedule.shards[number][-1].manifest.stop.place
+        else:
+            place += count_places(job.part(units[number], file), job.settings)
+    return schedule.plan.path_of(file), place

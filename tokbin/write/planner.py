@@ -1,0 +1,35 @@
+"""Cutting the input files into units, from their names and sizes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tokbin.format.plan import InputFile, Unit
+from tokbin.inputs import kinds
+
+UNITS_AIMED_AT = 1024
+SMALLEST_UNIT = 32 << 20
+LARGEST_UNIT = 1 << 30
+
+
+def unit_size_for(total_bytes: int) -> int:
+    """A power of two, so that replacing one file seldom moves the cuts in the others."""
+    size = 1 << max(total_bytes // UNITS_AIMED_AT - 1, 0).bit_length()
+    return min(max(size, SMALLEST_UNIT), LARGEST_UNIT)
+
+
+def plan_units(files: Sequence[InputFile], unit_size: int, forced_format: str | None) -> list[Unit]:
+    units: list[Unit] = []
+    run_is_open = False
+    for index, file in enumerate(files):
+        if file.size > unit_size and kinds.may_split(file.name, forced_format):
+            count = -(-file.size // unit_size)
+            cuts = [file.size * number // count for number in range(count + 1)]
+            units += [Unit(index, 1, cuts[number], cuts[number + 1]) for number in range(count)]
+            run_is_open = False
+        elif run_is_open and (run := units[-1]).stop + file.size <= unit_size:
+            units[-1] = Unit(run.first_file, run.n_files + 1, 0, run.stop + file.size)
+        else:
+            units.append(Unit(index, 1, 0, file.size))
+            run_is_open = True
+    return units

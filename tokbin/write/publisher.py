@@ -1,0 +1,106 @@
+"""The two ends of a build's life in storage: its plan goes in first, and meta.json names it last."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from tokbin.errors import Code, ResumeError, StorageError
+from tokbin.format import names
+from tokbin.format.meta import Meta, PublishedBuild, SplitColumns, find_meta
+from tokbin.format.plan import Plan, StoredFile
+from tokbin.storage import Location, concurrently
+from tokbin.write.choice import check_vocabulary
+from tokbin.write.resume import Shards, builds_now
+
+MOST_SWAPS = 20
+
+
+def stage(source: Location, plan: Plan, tokenizer_files: dict[str, bytes]) -> None:
+    """Writes what a build needs before its first shard, unless an earlier run has."""
+    build = source / plan.name
+
+    def ensure(name: str, data: bytes) -> None:
+        if not ((build / name).stat() and (build / name).read() == data):
+            (build / name).write(data)
+
+    # On a resume, an equal tokenizer may be spelt differently from the one that the plan records.
+    recorded = [
+        name for name, data in tokenizer_files.items() if StoredFile.of(data) == plan.tokenizer_files[name]
+    ]
+    concurrently(lambda name: ensure(name, tokenizer_files[name]), recorded)
+    ensure(names.PLAN, plan.data)
+
+
+def publish(source: Location, plan: Plan, shards: Shards) -> None:
+    _check_files(source / plan.name, plan, shards)
+    swap_in(source, plan, describe(plan, shards))
+    with suppress(StorageError):  # a role may lack the right to list uploads; `clean` reports that
+        (source / plan.name).discard_pending()
+
+
+def swap_in(source: Location, plan: Plan, build: PublishedBuild) -> None:
+    for _ in range(MOST_SWAPS):
+        meta, token = find_meta(source)
+        if meta and any(held.name == build.name for held in meta.builds):
+            return
+        if builds_now(meta, list(plan.base)) != plan.base:
+            break
+        if meta:
+            check_vocabulary(source, meta, plan)
+        if not (source / plan.name / names.PLAN).stat():
+            raise _vanished(source / plan.name / names.PLAN)
+        kept = [_without(held, list(plan.base)) for held in meta.builds] if meta else []
+        builds = [held for held in kept if held.splits] + [build]
+        if (source / names.META).swap(Meta(plan.vocabulary, builds).to_bytes(), token):
+            return
+    raise ResumeError(
+        Code.PUBLISH_CONFLICT,
+        f"another build of {source} was published first",
+        "its splits changed while this build ran, so this one was not published",
+        "keep the other, or run this command again with --overwrite",
+    )
+
+
+def describe(plan: Plan, shards: Shards) -> PublishedBuild:
+    splits = {split: SplitColumns([], []) for split in plan.settings.splits}
+    build = PublishedBuild(plan.name, plan.sha256, [], [], [], splits)
+    before = 0
+    for number, unit in enumerate(plan.units):
+        before = before + shards[number - 1][-1].manifest.stop.place if unit.start else 0
+        for manifest, sha256 in shards[number]:
+            build.shards.append(manifest.shard)
+            build.manifest_sha256.append(sha256)
+            build.places_before.append(before)
+            for split, columns in splits.items():
+                counts = manifest.splits.get(split)
+                columns.tokens.append(counts.tokens if counts else 0)
+                columns.documents.append(counts.documents if counts else 0)
+    return build
+
+
+def _without(build: PublishedBuild, splits: list[str]) -> PublishedBuild:
+    return replace(
+        build, splits={name: columns for name, columns in build.splits.items() if name not in splits}
+    )
+
+
+def _check_files(build: Location, plan: Plan, shards: Shards) -> None:
+    sizes = {entry.name: entry.size for entry in build.walk()}
+    manifests = [shard.manifest for run in shards.values() for shard in run]
+    for files in (plan.tokenizer_files, *(manifest.files for manifest in manifests)):
+        for name, file in files.items():
+            if sizes.get(name) != file.size:
+                raise _vanished(build / name)
+    for manifest in manifests:
+        if (name := names.manifest_file(manifest.shard)) not in sizes:
+            raise _vanished(build / name)
+
+
+def _vanished(path: Location) -> ResumeError:
+    return ResumeError(
+        Code.PUBLISH_CONFLICT,
+        f"{path} was written, but is now missing or of the wrong size",
+        "it was removed during the build, or a worker wrote it to a disk that this machine does not share",
+        "run the same command again; nothing was published",
+    )

@@ -1,0 +1,82 @@
+"""From a build's arguments to its plan."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokbin.errors import Code, ResumeError, bad_argument
+from tokbin.format import names
+from tokbin.format.meta import Meta
+from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
+from tokbin.format.settings import Settings
+from tokbin.inputs.discovery import discover
+from tokbin.progress import Journal
+from tokbin.storage import Location, PathLike
+from tokbin.tokenizer.files import TokenizerFiles, fetch
+from tokbin.tokenizer.recipe import Recipe, prepare
+from tokbin.write.planner import plan_units, unit_size_for
+from tokbin.write.resume import builds_now
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: Sequence[PathLike]
+    tokenizer: object
+    settings: Settings
+    engine: str
+
+    def plan(self, source: Location, meta: Meta | None, journal: Journal) -> tuple[Plan, Recipe]:
+        if not self.inputs:
+            raise bad_argument("--from", None, "given, unless --resume goes on with a stopped build")
+        if self.tokenizer is None:
+            raise bad_argument("--tokenizer", None, "a tokenizer.json, its folder or a Hub id")
+        found = discover(self.inputs, self.settings, source)
+        journal.note(*found.issues)
+        files = self.tokenizer if isinstance(self.tokenizer, TokenizerFiles) else fetch(self.tokenizer)
+        recipe = prepare(files, self.settings, self.engine)
+        unit_size = self.settings.unit_size or unit_size_for(sum(file.size for file in found.files))
+        plan = Plan(
+            settings=replace(self.settings, unit_size=unit_size),
+            vocabulary=recipe.vocabulary,
+            tokenizer_files={name: StoredFile.of(data) for name, data in recipe.files.items()},
+            engine=recipe.engine_version,
+            base=builds_now(meta, self.settings.splits),
+            inputs=found.given,
+            roots=found.roots,
+            files=found.files,
+            units=plan_units(found.files, unit_size, self.settings.format),
+        )
+        return plan, recipe
+
+
+def earlier_plan(source: Location, meta: Meta | None, unfinished: list[Plan], split: str | None) -> Plan:
+    """The build that `--resume` alone means: the latest unfinished one, or else the latest published."""
+    for plan in unfinished:
+        if split is None or split in plan.base:
+            return plan
+    if meta and (builds := meta.builds_of(split) if split else meta.builds):
+        return read_plan(source, builds[-1])
+    raise ResumeError(
+        Code.NOTHING_TO_RESUME,
+        f"{source} has no build to resume",
+        "none was begun there, or it was stopped before its plan was written",
+        "check the path, or start one with --from and --tokenizer",
+    )
+
+
+def repeat(
+    source: Location, plan: Plan, tokenizer: object, settings: Mapping[str, Any], engine: str
+) -> Request:
+    """The request that made this plan, with whatever the user gave again laid over it."""
+    if tokenizer is None:
+        stored = {
+            name: read_checked(source / plan.name / name, sha)
+            for name, (_, sha) in plan.tokenizer_files.items()
+        }
+        configs = {"tokenizer_config.json": json.loads(stored[names.TOKENIZER_CONFIG])}
+        tokenizer = TokenizerFiles(plan.vocabulary.name, stored[names.TOKENIZER], configs)
+    engine = plan.engine.name if engine == "auto" else engine
+    return Request(plan.inputs, tokenizer, Settings.given(settings, plan.settings), engine)

@@ -1,0 +1,61 @@
+"""What a build tells its caller, while it runs and when it is done."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tokbin.errors import Issue
+from tokbin.format.manifest import EMPTY, Manifest
+
+
+@dataclass(frozen=True)
+class WriteStats:
+    """n_input = n_docs + n_empty + n_skipped."""
+
+    n_input: int
+    n_docs: int
+    n_empty: int
+    n_skipped: int
+    n_items: int  # tokens, BOS and EOS included
+    n_shards: int
+    n_text_bytes: int
+    skipped_by_reason: dict[str, int]
+
+    @classmethod
+    def of(cls, manifests: Iterable[Manifest]) -> WriteStats:
+        manifests = list(manifests)
+        splits = [split for manifest in manifests for split in manifest.splits.values()]
+        skipped: Counter[str] = Counter()
+        for manifest in manifests:
+            skipped.update(manifest.skipped)
+        n_docs, n_empty = sum(split.documents for split in splits), skipped.pop(EMPTY, 0)
+        return cls(
+            n_input=n_docs + n_empty + skipped.total(),
+            n_docs=n_docs,
+            n_empty=n_empty,
+            n_skipped=skipped.total(),
+            n_items=sum(split.tokens for split in splits),
+            n_shards=len(splits),
+            n_text_bytes=sum(split.text_bytes for split in splits),
+            skipped_by_reason=dict(skipped),
+        )
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    path: Path | str
+    split: str
+    status: Literal["complete", "complete_with_issues"]
+    changed: bool  # False where the source was already as asked
+    stats: WriteStats
+    issues: tuple[Issue, ...]
+    build: str
+    engine: str
+    executor: str | None = None
+    seconds: float = 0.0
+    work_seconds: float = 0.0  # from the first unit handed out until published, so without start-up
+    peak_worker_bytes: int = 0

@@ -1,0 +1,134 @@
+"""The driver's account of a build: which unit goes next, and what has come back. Executors only carry."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from typing import NamedTuple
+
+from tokbin.errors import Code, ExecutionError, Issue, TokbinError
+from tokbin.format.manifest import Cursor, Skip
+from tokbin.format.plan import Plan
+from tokbin.progress import Journal
+from tokbin.write.resume import Shards
+from tokbin.write.shard_writer import Committed
+from tokbin.write.task import Report, Task
+
+MOST_ATTEMPTS = 4
+# Any other failure would only happen again.
+_WORTH_RETRYING = (Code.STORAGE_FAILED, Code.UNITS_FAILED)
+
+
+class Fault(NamedTuple):
+    unit: int
+    skip: Skip
+
+
+class FaultLimitPassed(Exception):
+    """So many records are bad that the rest of the input cannot make up for them."""
+
+
+class Schedule:
+    def __init__(self, plan: Plan, shards: Shards, journal: Journal, max_skipped: float) -> None:
+        self.plan, self.shards, self.journal = plan, shards, journal
+        self.n_records = self.n_faults = self.peak_bytes = 0
+        self.first_fault: Fault | None = None
+        self.started_at: float | None = None
+        self._max_skipped = max_skipped
+        self._open: dict[int, Report] = {}  # the latest word on each unit in hand
+        self._attempts: Counter[int] = Counter()
+        self._failed: dict[int, TokbinError] = {}
+
+        todo = [number for number in range(len(plan.units)) if not self.is_done(number)]
+        self._waiting = deque(sorted(todo, key=lambda number: -plan.units[number].size))
+        self._total_bytes = sum(unit.size for unit in plan.units)
+        self.bytes_left = sum(plan.units[number].size for number in todo)
+        for number, run in shards.items():
+            for shard in run:
+                self._count(number, shard)
+
+    @property
+    def n_waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def n_left(self) -> int:
+        return len(self._waiting) + len(self._open)
+
+    def is_done(self, unit: int) -> bool:
+        return unit in self.shards and self.shards[unit][-1].manifest.last
+
+    def take(self) -> Task | None:
+        """The largest unit that is waiting, moved past the shards that it has committed."""
+        if not self._waiting:
+            return None
+        if self.started_at is None:
+            self.started_at = time.monotonic()
+            self.journal.advance(self._total_bytes - self.bytes_left, self._total_bytes)
+        number = self._waiting.popleft()
+        self._open[number] = Report()
+        unit, run = self.plan.units[number], self.shards.get(number, [])
+        return Task(
+            number, unit, self.plan.files_of(unit), len(run), run[-1].manifest.stop if run else Cursor(0, 0)
+        )
+
+    def record(self, task: Task, report: Report) -> None:
+        before = self._open.pop(task.number)
+        self.bytes_left -= report.bytes_read - before.bytes_read
+        self.n_records += report.n_records - before.n_records
+        self.n_faults += report.n_faults - before.n_faults
+        self.peak_bytes = max(self.peak_bytes, report.peak_bytes)
+        self._note_fault(task.number, report.first_fault)
+        if report.committed:
+            self.shards.setdefault(task.number, []).append(report.committed)
+            self._count(task.number, report.committed)
+            self._attempts.pop(task.number, None)  # a unit that gets on may fail as often as it must
+        if report.error:
+            self._retry(task.number, report.error)
+            return
+        if not report.is_final:
+            self._open[task.number] = report
+        self.journal.advance(self._total_bytes - self.bytes_left, self._total_bytes)
+        if self._is_hopeless():
+            raise FaultLimitPassed
+
+    def check_complete(self) -> None:
+        if self._failed:
+            number, error = min(self._failed.items())
+            others = f", and {len(self._failed) - 1:,} more" if len(self._failed) > 1 else ""
+            raise ExecutionError(
+                Code.UNITS_FAILED,
+                f"{self._name(number)} failed {MOST_ATTEMPTS} times{others}; nothing was published",
+                f"{error.what}: {error.why}",
+                "run the same command again: it takes up just the unfinished units",
+            )
+
+    def _count(self, unit: int, shard: Committed) -> None:
+        self.n_records += shard.manifest.documents + sum(shard.manifest.skipped.values())
+        self.n_faults += shard.manifest.n_faults
+        self._note_fault(unit, shard.manifest.first_fault)
+
+    def _note_fault(self, unit: int, skip: Skip | None) -> None:
+        if skip and (self.first_fault is None or (unit, skip) < self.first_fault):
+            self.first_fault = Fault(unit, skip)
+
+    def _is_hopeless(self) -> bool:
+        if self._max_skipped == 0:
+            return self.n_faults > 0
+        # The total is a guess from the bytes read, hence the margin of three.
+        expected = self.n_records * self._total_bytes / max(self._total_bytes - self.bytes_left, 1)
+        return self.n_left > 0 and self.n_faults > max(3 * self._max_skipped * expected, 1000)
+
+    def _retry(self, unit: int, error: TokbinError) -> None:
+        if error.code not in _WORTH_RETRYING:
+            raise error
+        self._attempts[unit] += 1
+        if self._attempts[unit] >= MOST_ATTEMPTS:
+            self._failed[unit] = error
+        else:
+            self._waiting.appendleft(unit)
+            message = f"trying {self._name(unit)} again: {error.what}: {error.why}"
+            self.journal.note(Issue(Code.UNIT_RETRIED, "info", message))
+
+    def _name(self, unit: int) -> str:
+        return f"unit {unit} ({self.plan.path_of(self.plan.files[self.plan.units[unit].first_file])})"

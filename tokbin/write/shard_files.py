@@ -1,0 +1,144 @@
+"""The files of one open shard, hashed as they are written."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin.format import names
+from tokbin.format.manifest import EMPTY, Cursor, Manifest, Skip, SplitCounts
+from tokbin.format.plan import StoredFile
+from tokbin.storage import Location, concurrently
+
+Counts = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Encoded documents of one input file. Each array but `ids` has an entry a document."""
+
+    ids: NDArray[Any]
+    ends: Counts
+    text_bytes: NDArray[Any]
+    file: int
+    places: Counts
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def __getitem__(self, part: slice) -> Documents:
+        start, stop, _ = part.indices(len(self))
+        first, last = (int(self.ends[index - 1]) if index else 0 for index in (start, stop))
+        ends = self.ends[part] - first
+        return Documents(self.ids[first:last], ends, self.text_bytes[part], self.file, self.places[part])
+
+
+class _HashedFile:
+    def __init__(self, path: Location, expected_size: int) -> None:
+        self.pending = path.create(expected_size)
+        self._hash = hashlib.sha256()
+        self._size = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._hash.update(data)
+        self._size += len(data)
+        self.pending.write(data)
+
+    def commit(self) -> StoredFile:
+        self.pending.commit()
+        return StoredFile(self._size, self._hash.hexdigest())
+
+
+class _SplitTally:
+    def __init__(self, first: Cursor) -> None:
+        self.first = self.expected = first
+        self.tokens = self.documents = self.text_bytes = 0
+        self.lengths = np.zeros(64, np.int64)
+
+    def counts(self) -> SplitCounts:
+        lengths = np.trim_zeros(self.lengths, "b").tolist()
+        return SplitCounts(self.tokens, self.documents, self.text_bytes, lengths, self.first)
+
+
+class OpenShard:
+    """A file is made when its first byte comes, so a shard has only those that it needs."""
+
+    def __init__(self, build: Location, name: str, start: Cursor, expected_size: int) -> None:
+        self.name, self.start = name, start
+        self.n_bytes = self.n_records = self.n_faults = 0
+        self.first_fault: Skip | None = None
+        self._build, self._expected_size = build, expected_size
+        self._files: dict[str, _HashedFile] = {}
+        self._splits: dict[str, _SplitTally] = {}
+        self._skipped: Counter[str] = Counter()
+
+    def add(self, split: str, documents: Documents) -> None:
+        if not len(documents):
+            return
+        if split not in self._splits:
+            self._splits[split] = _SplitTally(Cursor(documents.file, int(documents.places[0])))
+        tally = self._splits[split]
+        self._write_array(split, names.TOKENS, documents.ids)
+        self._write_array(split, names.ENDS, documents.ends + tally.tokens)
+        self._write_array(split, names.ORIGINS, _new_runs(documents, tally))
+
+        tally.expected = Cursor(documents.file, int(documents.places[-1]) + 1)
+        tally.tokens += len(documents.ids)
+        tally.documents += len(documents)
+        tally.text_bytes += int(documents.text_bytes.sum(dtype=np.int64))
+        tally.lengths += np.bincount(np.frexp(np.diff(documents.ends, prepend=0))[1], minlength=64)
+        self.n_bytes += documents.ids.nbytes
+        self.n_records += len(documents)
+
+    def log(self, skips: list[Skip]) -> None:
+        faults = [skip for skip in skips if skip.reason != EMPTY]
+        self.first_fault = self.first_fault or next(iter(faults), None)
+        self.n_faults += len(faults)
+        self.n_records += len(skips)
+        self._skipped.update(skip.reason for skip in skips)
+        lines = "".join(json.dumps(skip._asdict()) + "\n" for skip in skips)
+        self._write(names.log_file(self.name), lines.encode())
+
+    def commit_files(self, stop: Cursor, last: bool) -> Manifest:
+        """The manifest is for the caller to write, now that all that it names is durable."""
+        files = sorted(self._files)
+        stored = concurrently(lambda name: self._files[name].commit(), files)
+        return Manifest(
+            shard=self.name,
+            start=self.start,
+            stop=stop,
+            last=last,
+            splits={split: self._splits[split].counts() for split in sorted(self._splits)},
+            skipped=dict(sorted(self._skipped.items())),
+            first_fault=self.first_fault,
+            files=dict(zip(files, stored, strict=True)),
+        )
+
+    def abort(self) -> None:
+        for file in self._files.values():
+            file.pending.abort()
+
+    def _write_array(self, split: str, kind: str, array: NDArray[Any]) -> None:
+        little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        self._write(names.split_file(split, self.name, kind), little_endian.ravel().view(np.uint8).data)
+
+    def _write(self, name: str, data: bytes | memoryview) -> None:
+        if data:
+            if name not in self._files:
+                self._files[name] = _HashedFile(self._build / name, self._expected_size)
+            self._files[name].write(data)
+
+
+def _new_runs(documents: Documents, tally: _SplitTally) -> Counts:
+    """A row of document, file and place for each document that does not follow on from the one before."""
+    before = tally.expected.place - 1 if tally.expected.file == documents.file else -2
+    breaks = np.flatnonzero(np.diff(documents.places, prepend=before) != 1)
+    return np.column_stack(
+        [breaks + tally.documents, np.full_like(breaks, documents.file), documents.places[breaks]]
+    )

@@ -1,0 +1,91 @@
+"""The work on one unit: read, encode, write shards. Both executors run this."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokbin.errors import Code, DataError
+from tokbin.format.manifest import EMPTY, Cursor, Skip
+from tokbin.format.plan import InputFile, Unit
+from tokbin.format.settings import Settings
+from tokbin.inputs.batch import Batch, FilePart, buffers
+from tokbin.inputs.reader import read_part
+from tokbin.storage import Location
+from tokbin.tokenizer import reference
+from tokbin.tokenizer.recipe import Recipe
+from tokbin.write.read_ahead import read_ahead
+from tokbin.write.shard_files import Documents
+from tokbin.write.shard_writer import ShardWriter
+from tokbin.write.task import Report, Task
+
+
+@dataclass(frozen=True)
+class BuildJob:
+    build: Location
+    roots: list[Location]
+    settings: Settings
+    recipe: Recipe
+
+    def worker(self, *, one_cpu: bool) -> UnitWorker:
+        if one_cpu:
+            reference.use_one_thread()
+        return UnitWorker(self)
+
+    def part(self, unit: Unit, file: InputFile, done: int = 0) -> FilePart:
+        start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
+        return FilePart(self.roots[file.root] / file.name, file.size, file.version, start, stop, done)
+
+
+class UnitWorker:
+    def __init__(self, job: BuildJob) -> None:
+        self._job = job
+        self._encoder = job.recipe.encoder()  # kept from unit to unit, for its caches
+
+    def run(self, task: Task) -> Generator[Report, None, None]:
+        job = self._job
+        stop = task.start
+        writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
+        with writer, closing(read_ahead(self._batches(task))) as batches:
+            for file, batch, bytes_read in batches:
+                data, offsets = buffers(batch.texts)
+                documents = Documents(
+                    *self._encoder.encode(data, offsets), np.diff(offsets), file, batch.places
+                )
+                for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
+                    yield Report(bytes_read, committed)
+                stop = Cursor(file, batch.end)
+                shard = writer.shard
+                yield Report(bytes_read, None, shard.n_records, shard.n_faults, shard.first_fault)
+            committed = writer.finish(stop)
+        yield Report(task.unit.size, committed)
+
+    def _batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
+        """Each batch, with its file's number in the unit and the unit's bytes read so far."""
+        bytes_before = sum(file.size for file in task.files[: task.start.file])
+        for number, file in enumerate(task.files[task.start.file :], task.start.file):
+            part = self._job.part(task.unit, file, task.start.place if number == task.start.file else 0)
+            fault, is_usable = None, part.done > 0 or part.stop - part.start < part.size
+            for batch in read_part(part, self._job.settings):
+                is_usable = is_usable or len(batch.texts) > 0
+                fault = fault or next((record for record in batch.dropped if record.reason != EMPTY), None)
+                yield (
+                    number,
+                    batch,
+                    bytes_before + min(max(batch.position, part.start), part.stop) - part.start,
+                )
+            if fault and not is_usable:
+                raise nothing_usable(str(part.location), fault.place, fault.reason, fault.detail)
+            bytes_before += file.size
+
+
+def nothing_usable(path: str, place: int, reason: str, detail: str) -> DataError:
+    fix = "mend the file or leave it out, or say what it is with --format"
+    if reason in ("no-field", "not-text"):
+        fix = "name the field that holds the text with --field"
+    return DataError(
+        Code.NO_USABLE_RECORD, f"{path} has no usable record", f"line {place + 1}: {detail}", fix
+    )

@@ -1,1 +1,1 @@
-"""Finding input files and reading them as batches of Arrow strings."""
+"""Finding input files and reading them as batches of strings in Arrow's layout."""

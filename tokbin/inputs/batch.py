@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokbin import native
 from tokbin.format.manifest import EMPTY
 from tokbin.storage import Location
 
@@ -30,6 +31,46 @@ class FilePart:
     done: int = 0  # places that the caller already has; a reader need not parse them
 
 
+@dataclass(frozen=True)
+class Strings:
+    """Arrow's layout of a string array, in numpy: string i is data[offsets[i]:offsets[i + 1]]."""
+
+    data: native.Bytes
+    offsets: native.Offsets
+
+    @classmethod
+    def of(cls, strings: list[bytes]) -> Strings:
+        offsets = np.cumsum([0, *map(len, strings)], dtype=np.int64)
+        return cls(np.frombuffer(b"".join(strings), np.uint8), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> native.Offsets:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def invalid(self) -> Iterator[int]:
+        """The indexes of the strings that are not UTF-8."""
+        first = 0
+        while (found := native.first_invalid_utf8(self.data, self.offsets[first:])) >= 0:
+            yield first + found
+            first += found + 1
+
+    def replaced(self, replacements: Mapping[int, bytes]) -> Strings:
+        old = self.lengths
+        changes = sorted((index, new) for index, new in replacements.items() if new or old[index])
+        if not changes:
+            return self
+        pieces: list[bytes | memoryview] = []
+        lengths, kept_from = old.astype(np.int64), self.offsets[0]
+        for index, new in changes:
+            pieces += [self.data[kept_from : self.offsets[index]].data, new]
+            lengths[index], kept_from = len(new), self.offsets[index + 1]
+        data = b"".join([*pieces, self.data[kept_from : self.offsets[-1]].data])
+        return Strings(np.frombuffer(data, np.uint8), np.concatenate([[0], np.cumsum(lengths)]))
+
+
 class Dropped(NamedTuple):
     place: int
     reason: str
@@ -40,53 +81,33 @@ class Dropped(NamedTuple):
 class Batch:
     """Places are lines or rows, counted from 0 at the start of the part."""
 
-    texts: pa.Array  # valid UTF-8, none of them null or empty
+    texts: Strings  # valid UTF-8, none of them empty
     places: Places
     end: int  # the place at which the next batch starts
     dropped: list[Dropped] = field(default_factory=list)  # in order of place
     position: int = 0  # how far into the file reading has come, in stored bytes
 
     @classmethod
-    def of(cls, texts: pa.Array, places: Places, end: int, dropped: list[Dropped] | None = None) -> Batch:
-        """Moves the null and empty texts over to the dropped."""
-        keep = np.diff(buffers(texts)[1]) > 0
-        if texts.null_count:
-            keep &= texts.is_valid().to_numpy(zero_copy_only=False)
-        dropped = dropped or []
-        if not keep.all():
-            dropped = sorted(dropped + [Dropped(place, EMPTY) for place in places[~keep].tolist()])
-            texts, places = texts.filter(keep), places[keep]
-        return cls(texts, places, end, dropped)
+    def of(cls, texts: Strings, first_place: int, faults: Mapping[int, tuple[str, str] | None]) -> Batch:
+        """From a text for each place. An empty one is dropped for its reason and detail in faults.
+
+        One that is not in faults is an empty record, and one with None is no record, as a blank line.
+        """
+        is_kept = texts.lengths > 0
+        reasons = ((index, faults.get(index, (EMPTY, ""))) for index in np.flatnonzero(~is_kept).tolist())
+        dropped = [Dropped(first_place + index, *reason) for index, reason in reasons if reason]
+        kept = Strings(texts.data, texts.offsets[np.append(is_kept, True)])
+        return cls(kept, np.flatnonzero(is_kept) + first_place, first_place + len(texts), dropped)
 
     @classmethod
     def nothing(cls, end: int) -> Batch:
-        return cls(strings([]), np.zeros(0, np.int64), end)
+        return cls.of(Strings.of([]), end, {})
 
     def since(self, place: int) -> Batch:
         first = int(np.searchsorted(self.places, place))
+        texts = Strings(self.texts.data, self.texts.offsets[first:])
         dropped = [record for record in self.dropped if record.place >= place]
-        return Batch(self.texts[first:], self.places[first:], self.end, dropped, self.position)
+        return Batch(texts, self.places[first:], self.end, dropped, self.position)
 
 
-def strings(texts: list[bytes]) -> pa.Array:
-    """From valid UTF-8. A single text, which may be huge, is not copied."""
-    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
-    return pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
-
-
-def buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.signedinteger]]:
-    """A string array's bytes and offsets, not copied."""
-    if not len(texts):
-        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
-    _, offsets, data = texts.buffers()
-    width: Any = np.int64 if texts.type in (pa.large_string(), pa.large_binary()) else np.int32
-    all_offsets = np.frombuffer(offsets, width, texts.offset + len(texts) + 1)
-    return np.frombuffer(data or b"", np.uint8), all_offsets[texts.offset :]
-
-
-def is_utf8(texts: pa.Array) -> bool:
-    try:
-        texts.validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
+INVALID_UTF8 = ("invalid-utf8", "the text is not valid UTF-8")

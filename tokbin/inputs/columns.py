@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokbin.errors import Code, DataError
-from tokbin.inputs.batch import Batch, Dropped, is_utf8
+from tokbin.inputs.batch import INVALID_UTF8, Batch, Strings
 
 _TEXT_TYPES = (
     pa.string(),
@@ -33,16 +33,22 @@ def check_text_column(schema: pa.Schema, name: str, path: object) -> None:
 
 
 def to_batch(column: pa.Array, first_place: int) -> Batch:
-    end = first_place + len(column)
-    places = np.arange(first_place, end, dtype=np.int64)
-    if column.type not in (pa.string(), pa.large_string()):
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        column = column.cast(pa.large_binary()).view(pa.large_string())
-    if is_utf8(column):
-        return Batch.of(column, places, end)
-    valid = np.array([is_utf8(column[row : row + 1]) for row in range(len(column))])
-    dropped = [
-        Dropped(place, "invalid-utf8", "the text is not valid UTF-8") for place in places[~valid].tolist()
-    ]
-    return Batch.of(column.filter(valid), places[valid], end, dropped)
+    texts = to_strings(column)
+    invalid = list(texts.invalid())
+    return Batch.of(
+        texts.replaced(dict.fromkeys(invalid, b"")), first_place, dict.fromkeys(invalid, INVALID_UTF8)
+    )
+
+
+def to_strings(column: pa.Array) -> Strings:
+    """Nulls become empty. A plain string column without nulls is not copied."""
+    if not len(column):
+        return Strings.of([])
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if column.null_count or column.type not in (pa.string(), pa.large_string()):
+        column = column.cast(pa.large_binary()).fill_null(b"")
+    _, offsets, data = column.buffers()
+    width = "i4" if column.type == pa.string() else "i8"
+    all_offsets = np.frombuffer(offsets, width, column.offset + len(column) + 1)
+    return Strings(np.frombuffer(data or b"", np.uint8), all_offsets[column.offset :])

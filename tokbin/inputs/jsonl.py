@@ -1,23 +1,20 @@
-"""JSON Lines. `parse_line` defines the result; pyarrow is used only where it cannot differ."""
+"""JSON Lines. `parse_line` defines the result; the kernel takes the lines on which it cannot differ."""
 
 from __future__ import annotations
 
 import codecs
 import json
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.json
 
+from tokbin import native
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import Batch, Dropped, FilePart, strings
+from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart, Strings
 from tokbin.inputs.compression import decompressed
-from tokbin.inputs.lines import Lines, read_lines
-
-LONGEST_LINE_FOR_PYARROW = 990_000  # it refuses a record of a million bytes
+from tokbin.inputs.lines import read_lines
+from tokbin.native import json_lines
 
 _JSON_TYPES = {dict: "an object", list: "a list", bool: "true or false", str: "a string", type(None): "null"}
 
@@ -32,13 +29,14 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
             return  # a compressed file belongs to its first range
         place = 0
         for block in read_lines(stream, part.start, part.stop) if stream is stored else read_lines(stream):
-            for lines in _apart_from_long_lines(block):
-                end = place + len(lines.starts)
-                if end <= part.done:
-                    yield Batch.nothing(end)
-                else:
-                    yield _parse_block(lines, place, settings) or _parse_each(lines, place, settings)
-                place = end
+            end = (
+                place + int(np.count_nonzero(block[: -json_lines.PADDING] == ord("\n")))
+                if place < part.done
+                else None
+            )
+            batch = Batch.nothing(end) if end and end <= part.done else _parse_block(block, place, settings)
+            place = batch.end
+            yield batch
 
 
 def parse_line(line: memoryview, settings: Settings) -> bytes | None:
@@ -51,7 +49,7 @@ def parse_line(line: memoryview, settings: Settings) -> bytes | None:
         # Bad bytes matter only where they are in the text, which then depends on how they are decoded.
         text = _text_of(str(line, "utf-8", "replace"), settings)
         if text != _text_of(str(line, "utf-8", "surrogateescape"), settings):
-            raise Unusable("invalid-utf8", "the text is not valid UTF-8") from None
+            raise Unusable(*INVALID_UTF8) from None
     try:
         return None if text is None else text.encode()
     except UnicodeEncodeError as error:  # an escape that is half of a surrogate pair becomes U+FFFD
@@ -80,49 +78,16 @@ def _type_of(value: object) -> str:
     return _JSON_TYPES.get(type(value), "a number")
 
 
-def _apart_from_long_lines(block: Lines) -> Iterator[Lines]:
-    long = np.flatnonzero(block.stops - block.starts > LONGEST_LINE_FOR_PYARROW)
-    for first, stop in pairwise(sorted({0, *long, *(long + 1), len(block.starts)})):
-        yield Lines(block.data, block.starts[first:stop], block.stops[first:stop])
-
-
-def _parse_each(lines: Lines, first_place: int, settings: Settings) -> Batch:
-    texts, places, dropped = [], [], []
-    for index in range(len(lines.starts)):
+def _parse_block(block: native.Bytes, first_place: int, settings: Settings) -> Batch:
+    data, offsets, lines = json_lines.scan(block, settings.field)
+    texts = Strings(data, offsets)
+    parsed: dict[int, bytes] = {}
+    faults: dict[int, tuple[str, str] | None] = {}
+    for index in (*np.flatnonzero(texts.lengths == 0).tolist(), *texts.invalid()):
         try:
-            if (text := parse_line(lines.line(index), settings)) is not None:
-                texts.append(text)
-                places.append(first_place + index)
+            if (text := parse_line(block[lines[index] : lines[index + 1]].data, settings)) is None:
+                faults[index] = None
         except Unusable as fault:
-            dropped.append(Dropped(first_place + index, *fault.args))
-    return Batch.of(strings(texts), np.array(places, np.int64), first_place + len(lines.starts), dropped)
-
-
-def _parse_block(lines: Lines, first_place: int, settings: Settings) -> Batch | None:
-    """None where the block needs `_parse_each`.
-
-    pyarrow is stricter than `parse_line`, but ignores line ends. A "}" and a "{" with only a line end between
-    them cannot be inside a value, so if each line has that shape and the counts agree, each is one record.
-    """
-    data, starts = lines.data, lines.starts
-    stops = lines.stops - (data[np.maximum(lines.stops - 1, 0)] == ord("\r"))
-    filled = np.flatnonzero(stops > starts)
-    if stops[0] - starts[0] > LONGEST_LINE_FOR_PYARROW:
-        return None
-    if not (np.all(data[starts[filled]] == ord("{")) and np.all(data[stops[filled] - 1] == ord("}"))):
-        return None
-    try:
-        column = pyarrow.json.read_json(
-            pa.BufferReader(pa.py_buffer(data[starts[0] : lines.stops[-1] + 1])),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(pa.schema([(settings.field, pa.string())]), False, "ignore"),
-        ).column(0)
-        texts = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        if len(texts) != len(filled):
-            return None
-        if texts.null_count:  # pyarrow gives null for a missing field too
-            for index in filled[texts.is_null().to_numpy(zero_copy_only=False)]:
-                parse_line(lines.line(index), settings)
-    except (pa.ArrowException, Unusable):
-        return None
-    return Batch.of(texts, filled + first_place, first_place + len(starts))
+            text, faults[index] = None, fault.args
+        parsed[index] = text or b""
+    return Batch.of(texts.replaced(parsed), first_place, faults)

@@ -2,57 +2,57 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from io import BufferedIOBase
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tokbin import native
 from tokbin.inputs import batch
+from tokbin.native.json_lines import PADDING
 
-NEWLINE = ord("\n")
-
-
-class Lines(NamedTuple):
-    data: NDArray[np.uint8]  # valid until the next block is asked for
-    starts: NDArray[np.int64]
-    stops: NDArray[np.int64]  # of each line, its newline left out
-
-    def line(self, index: int) -> memoryview:
-        return self.data[self.starts[index] : self.stops[index]].data
+TAIL_BYTES = 1 << 16
 
 
-def read_lines(stream: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Lines]:
-    """The lines whose first byte lies in start to stop."""
-    position = start
-    if start:
-        stream.seek(start - 1)
-        while (skipped := stream.readline(1 << 16)) and not skipped.endswith(b"\n"):
-            if stop is not None and stream.tell() >= stop:
-                return
-        position = stream.tell()
+def read_lines(stream: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[native.Bytes]:
+    """The lines whose first byte lies in start to stop, each ending in a newline.
 
-    buffer = np.empty(batch.BATCH_BYTES, np.uint8)
+    A block has PADDING bytes more after its lines, and is valid until the next is asked for.
+    """
+    position = _first_line_from(stream, start, stop) if start else 0
+    buffer = _buffer(2 * batch.BATCH_BYTES)
     held = 0  # the start of a line, carried over from the last read
     while stop is None or position < stop:
-        if held == len(buffer):
-            buffer = np.concatenate([buffer, np.empty_like(buffer)])
-        wanted = min(len(buffer) - held, batch.BATCH_BYTES)
+        wanted = batch.BATCH_BYTES
         if stop is not None:  # past its stop, a range needs only the rest of one line
-            wanted = min(wanted, max(stop - position - held, 0) + (1 << 16))
-        count = cast(BufferedIOBase, stream).readinto(buffer[held : held + wanted].data)
-        stops = np.flatnonzero(buffer[held : held + count] == NEWLINE) + held
-        held += count
+            wanted = min(wanted, max(stop - position - held, 0) + TAIL_BYTES + held)
+        if held + wanted + PADDING > len(buffer):
+            buffer, outgrown = _buffer(4 * (held + wanted)), buffer
+            memoryview(buffer)[:held] = memoryview(outgrown)[:held]
+            del outgrown
+        count = cast(BufferedIOBase, stream).readinto(memoryview(buffer)[held : held + wanted])
         if not count:
-            if held:
-                yield Lines(buffer[:held], np.array([0]), np.array([held]))
-            return
-        if not len(stops):
-            continue
-        starts = np.concatenate([[0], stops[:-1] + 1])
-        owned = len(starts) if stop is None else int(np.searchsorted(starts, stop - position))
-        used = int(stops[owned - 1]) + 1
-        yield Lines(buffer[:used], starts[:owned], stops[:owned])
-        position, held = position + used, held - used
-        buffer[:held] = buffer[used : used + held]
+            if not held:
+                return
+            buffer[held], count = ord("\n"), 1
+        searched, held = held, held + count
+        last = -1 if stop is None else buffer.find(b"\n", min(max(stop - position - 1, searched), held), held)
+        if used := (last if last >= 0 else buffer.rfind(b"\n", searched, held)) + 1:
+            yield np.frombuffer(buffer, np.uint8, used + PADDING)
+            position, held = position + used, held - used
+            buffer.move(0, used, held)
+
+
+def _buffer(size: int) -> mmap.mmap:
+    """Unlike a bytearray it is not cleared, so only the part that is used costs time and memory."""
+    return mmap.mmap(-1, size + PADDING, flags=mmap.MAP_PRIVATE)
+
+
+def _first_line_from(stream: BinaryIO, start: int, stop: int | None) -> int:
+    stream.seek(start - 1)
+    while (skipped := stream.readline(TAIL_BYTES)) and not skipped.endswith(b"\n"):
+        if stop is not None and stream.tell() >= stop:
+            break
+    return stream.tell()

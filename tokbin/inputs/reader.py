@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokbin.errors import needs_extra
 from tokbin.format.settings import Settings
 from tokbin.inputs import kinds
 from tokbin.inputs.batch import Batch, FilePart
@@ -14,10 +15,9 @@ from tokbin.inputs.batch import Batch, FilePart
 
 def read_part(part: FilePart, settings: Settings) -> Iterator[Batch]:
     """The part's records from place `part.done` on."""
-    # Imported on demand: pyarrow.parquet alone takes a tenth of a second.
-    reader = importlib.import_module(
-        f"tokbin.inputs.{settings.format or kinds.format_of(part.location.name)}"
-    )
+    name = settings.format or kinds.format_of(part.location.name)
+    with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
+        reader = importlib.import_module(f"tokbin.inputs.{name}")
     with part.location.open(part.size, part.version) as stored:
         for batch in reader.read(stored, part, settings):
             batch.position = stored.tell()

@@ -40,19 +40,19 @@ class InvalidText(ValueError):
         return f"document {self.index} of the batch is not valid UTF-8"
 
 
-def _force_portable() -> bool:
+def force_portable() -> bool:
     return os.environ.get("TOKBIN_KERNEL") == "portable"
 
 
 def instruction_set() -> str:
     """The path that a new encoder takes: "avx2" or "portable"."""
-    return _kernel.instruction_set(_force_portable()) if AVAILABLE else "portable"
+    return _kernel.instruction_set(force_portable()) if AVAILABLE else "portable"
 
 
 def first_invalid_utf8(data: Bytes, offsets: Offsets) -> int:
     """The index of the first document that is not valid UTF-8, or -1. Works without the kernel, slowly."""
     if AVAILABLE:
-        return _kernel.first_invalid_utf8(data, offsets, _force_portable())
+        return _kernel.first_invalid_utf8(data, offsets, force_portable())
     for index, (start, end) in enumerate(pairwise(offsets.tolist())):
         try:
             str(data.data[start:end], "utf-8")
@@ -82,7 +82,7 @@ class Encoder:
         if self._ids.dtype not in (np.uint16, np.uint32):
             raise ValueError(f"dtype must be uint16 or uint32, not {self._ids.dtype}")
         self._encoder = _kernel.Encoder(
-            vocabulary._tables, self._ids.itemsize, bos_id, eos_id, _force_portable()
+            vocabulary._tables, self._ids.itemsize, bos_id, eos_id, force_portable()
         )
 
     def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:

@@ -19,7 +19,6 @@ from tokbin.errors import Code, MissingFileError, StorageError
 from tokbin.storage.base import Entry, Location, PendingFile, changed_while_read
 
 PENDING_SUFFIX = ".tokbin-tmp"
-WRITEBACK_BYTES = 2 << 20
 
 
 @contextmanager
@@ -222,31 +221,26 @@ class _PinnedFile(io.FileIO):
 
 class _PendingLocalFile(PendingFile):
     def __init__(self, path: str) -> None:
-        self._path, self._unsent = path, 0
+        from tokbin.storage.disk_writer import DiskWriter  # its thread pool is slow to import
+
+        self._path = path
         with explained(path):
             self._temporary = _temporary_beside(path)
-            self._file = open(self._temporary, "xb")  # noqa: SIM115 - closed by commit or abort
+            self._writer = DiskWriter(self._temporary)
 
     def write(self, data: bytes | memoryview) -> None:
         with explained(self._path):
-            self._file.write(data)
-            self._unsent += len(data)
-            if self._unsent >= WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-                # Starts the disk on these pages now, so that commit's fsync has little left to wait for.
-                start = self._file.tell() - self._unsent
-                os.posix_fadvise(self._file.fileno(), start, self._unsent, os.POSIX_FADV_DONTNEED)
-                self._unsent = 0
+            self._writer.write(data)
 
     def commit(self) -> None:
         with explained(self._path):
-            self._file.flush()
-            os.fsync(self._file.fileno())
-            self._file.close()
+            self._writer.sync()
+            self._writer.close()
             os.replace(self._temporary, self._path)
             _sync(os.path.dirname(self._temporary))
 
     def abort(self) -> None:
         with suppress(OSError):
-            self._file.close()
+            self._writer.close()
         with suppress(OSError):
             os.unlink(self._temporary)

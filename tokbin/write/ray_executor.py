@@ -13,7 +13,7 @@ from typing import Any
 from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
 from tokbin.write.local_ray import private_ray_environment
 from tokbin.write.schedule import Schedule
-from tokbin.write.task import Job, Report, Task, attempt
+from tokbin.write.task import Job, Report, Seat, Task, attempt
 
 with needs_extra("build", "--executor ray"):
     import ray
@@ -39,7 +39,7 @@ class _Actor:
     def start(self, job: Job, home: str | None) -> TokbinError | None:
         if home:
             os.environ["HOME"] = home  # where the AWS credentials are
-        self._stop, self._busy = threading.Event(), threading.Lock()
+        self._stop, self._slots = threading.Event(), threading.Semaphore(2)
         try:
             self._worker = job.worker(one_cpu=True)
         except Exception as error:
@@ -47,13 +47,13 @@ class _Actor:
         return None
 
     def run(self, task: Task, interval: float) -> Iterator[Report]:
-        with self._busy:
+        with self._slots:
             yield from attempt(self._worker, task, self._stop, interval)
 
     def stop(self) -> None:
         """Returns once the open shard has been abandoned, so that no temporary file or upload is left."""
         self._stop.set()
-        with self._busy:
+        with self._slots, self._slots:
             pass
 
 
@@ -61,18 +61,21 @@ class _Pool:
     def __init__(self, job: Job, schedule: Schedule, home: str | None) -> None:
         self._schedule, self._home = schedule, home
         self._job = ray.put(job)
-        self._actor_class: Any = ray.remote(num_cpus=1, max_concurrency=2)(_Actor)
+        self._actor_class = ray.remote(num_cpus=1, max_concurrency=3)(_Actor)
         self._starting: dict[Any, Any] = {}  # the answer to `start`, to its actor
-        self._running: dict[Any, tuple[Any, Task]] = {}  # a stream of reports, to its actor and task
-        self._idle: list[Any] = []
+        self._seats: list[Seat[Any]] = []
+        self._running: dict[Any, tuple[Seat[Any], Task]] = {}  # by the stream of its reports
 
     def run(self, workers: int) -> None:
         interval = max(0.2, workers / 200)  # whatever the pool's size, about 200 reports a second at most
         while self._schedule.n_left:
-            self._resize(min(workers, self._schedule.n_left))
-            while self._idle and (task := self._schedule.take()):
-                actor = self._idle.pop()
-                self._running[actor.run.remote(task, interval)] = (actor, task)
+            for _ in range(min(workers, self._schedule.n_left) - len(self._starting) - len(self._seats)):
+                actor = self._actor_class.remote()
+                self._starting[actor.start.remote(self._job, self._home)] = actor
+            for seat in self._seats:
+                if seat.is_free and (task := self._schedule.take()):
+                    seat.assign(task)
+                    self._running[seat.worker.run.remote(task, interval)] = (seat, task)
             for answer in self._answers():
                 if answer in self._starting:
                     self._on_started(answer)
@@ -80,17 +83,11 @@ class _Pool:
                     self._on_report(answer)
 
     def close(self) -> None:
-        busy = [actor for actor, _ in self._running.values()]
         with suppress(Exception):
-            if busy:
-                ray.wait([actor.stop.remote() for actor in busy], num_returns=len(busy), timeout=STOP_SECONDS)
-            for actor in (*busy, *self._idle, *self._starting.values()):
+            if stopping := [seat.worker.stop.remote() for seat in self._seats if seat.tasks]:
+                ray.wait(stopping, num_returns=len(stopping), timeout=STOP_SECONDS)
+            for actor in (*(seat.worker for seat in self._seats), *self._starting.values()):
                 ray.kill(actor)
-
-    def _resize(self, size: int) -> None:
-        for _ in range(size - len(self._starting) - len(self._running) - len(self._idle)):
-            actor = self._actor_class.remote()
-            self._starting[actor.start.remote(self._job, self._home)] = actor
 
     def _answers(self) -> list[Any]:
         """All that are ready, since a wait takes time for each one that is pending."""
@@ -100,8 +97,7 @@ class _Pool:
         return list(ray.wait(pending, num_returns=len(pending), timeout=0)[0])
 
     def _on_started(self, answer: Any) -> None:
-        actor = self._starting.pop(answer)
-        self._idle.append(actor)
+        self._seats.append(Seat(self._starting.pop(answer)))
         try:
             error = ray.get(answer)
         except ray.exceptions.RayError as failure:
@@ -113,19 +109,19 @@ class _Pool:
             raise error
 
     def _on_report(self, stream: Any) -> None:
-        actor, task = self._running[stream]
+        seat, task = self._running[stream]
         try:
             report: Report = ray.get(next(stream))
         except (ray.exceptions.RayError, StopIteration) as failure:
-            ray.kill(actor)
-            del self._running[stream]
             report = Report(
                 error=ExecutionError(Code.UNITS_FAILED, "its worker died", _gist(failure), "try again")
             )
-        else:
-            if report.is_final:
-                del self._running[stream]
-                self._idle.append(actor)
+            if seat in self._seats:
+                self._seats.remove(seat)
+                ray.kill(seat.worker)
+        if report.is_final:
+            del self._running[stream]
+        seat.note(task, report)
         self._schedule.record(task, report)
 
 

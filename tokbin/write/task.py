@@ -11,12 +11,14 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import Cursor, Skip
 from tokbin.format.plan import InputFile, Unit
 from tokbin.write.shard_writer import Committed
+
+W = TypeVar("W")
 
 
 class Task(NamedTuple):
@@ -38,6 +40,7 @@ class Report:
     n_records: int = 0
     n_faults: int = 0
     first_fault: Skip | None = None
+    is_encoded: bool = False  # all that is left of the unit is waiting for storage
     error: TokbinError | None = None
     peak_bytes: int = 0
 
@@ -48,13 +51,36 @@ class Report:
 
 class Worker(Protocol):
     def run(self, task: Task) -> Generator[Report, None, None]:
-        """Closing the generator abandons the open shard."""
+        """Closing the generator abandons the open shard. After `is_encoded`, another may run beside it."""
 
 
 class Job(Protocol):
     """What all tasks of a build share. It is pickled once, for all workers."""
 
     def worker(self, *, one_cpu: bool) -> Worker: ...
+
+
+class Seat(Generic[W]):
+    """A worker as its executor sees it. It begins its next unit while storage commits the last one's end."""
+
+    def __init__(self, worker: W) -> None:
+        self.worker = worker
+        self.tasks: dict[int, Task] = {}
+        self._encoding: int | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return self._encoding is None and len(self.tasks) < 2
+
+    def assign(self, task: Task) -> None:
+        self.tasks[task.number] = task
+        self._encoding = task.number
+
+    def note(self, task: Task, report: Report) -> None:
+        if self._encoding == task.number and (report.is_encoded or report.is_final):
+            self._encoding = None
+        if report.is_final:
+            del self.tasks[task.number]
 
 
 def attempt(worker: Worker, task: Task, stop: threading.Event, interval: float) -> Iterator[Report]:
@@ -66,7 +92,7 @@ def attempt(worker: Worker, task: Task, stop: threading.Event, interval: float) 
             for report in reports:
                 is_first_fault = report.n_faults > 0 and not had_fault
                 had_fault |= is_first_fault
-                if report.committed or is_first_fault or time.monotonic() >= due:
+                if report.committed or report.is_encoded or is_first_fault or time.monotonic() >= due:
                     due = time.monotonic() + interval
                     report.peak_bytes = _peak_bytes()
                     yield report

@@ -7,40 +7,37 @@ import threading
 import time
 
 from tokbin.write.schedule import Schedule
-from tokbin.write.task import Job, Report, Task, attempt
+from tokbin.write.task import Job, Report, Seat, Task, Worker, attempt
 
 REPORT_SECONDS = 0.1
 STOP_SECONDS = 3.0
 
 
 def run_on_threads(job: Job, schedule: Schedule, workers: int) -> None:
-    tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-    reports: queue.SimpleQueue[tuple[Task, Report]] = queue.SimpleQueue()
+    reports: queue.SimpleQueue[tuple[Seat[Worker], Task, Report]] = queue.SimpleQueue()
     stop = threading.Event()
-    pool = [job.worker(one_cpu=False) for _ in range(min(workers, schedule.n_left))]
+    seats = [Seat(job.worker(one_cpu=False)) for _ in range(min(workers, schedule.n_left))]
+    threads: dict[int, threading.Thread] = {}
 
-    def work(index: int) -> None:
-        while (task := tasks.get()) and not stop.is_set():
-            for report in attempt(pool[index], task, stop, REPORT_SECONDS):
-                reports.put((task, report))
+    def work(seat: Seat[Worker], task: Task) -> None:
+        for report in attempt(seat.worker, task, stop, REPORT_SECONDS):
+            reports.put((seat, task, report))
 
-    # Daemons, so that one stuck on the network cannot keep an interrupted process alive.
-    threads = [threading.Thread(target=work, args=[index], daemon=True) for index in range(len(pool))]
-    idle = len(threads)
     try:
-        for thread in threads:
-            thread.start()
         while schedule.n_left:
-            while idle and (next_task := schedule.take()):
-                tasks.put(next_task)
-                idle -= 1
-            task, report = reports.get()
+            for seat in seats:
+                if seat.is_free and (task := schedule.take()):
+                    seat.assign(task)
+                    # A daemon, so that one stuck on the network cannot keep an interrupted process alive.
+                    threads[task.number] = threading.Thread(target=work, args=(seat, task), daemon=True)
+                    threads[task.number].start()
+            seat, task, report = reports.get()
+            seat.note(task, report)
             schedule.record(task, report)
-            idle += report.is_final
+            if report.is_final:
+                del threads[task.number]
     finally:
         stop.set()
-        for _ in threads:
-            tasks.put(None)
         deadline = time.monotonic() + STOP_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads):
+        for thread in filter(threading.Thread.is_alive, threads.values()):
             thread.join(max(deadline - time.monotonic(), 0))

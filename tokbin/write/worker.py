@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from tokbin.errors import Code, DataError
 from tokbin.format.manifest import EMPTY, Cursor, Skip
 from tokbin.format.plan import InputFile, Unit
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import Batch, FilePart, buffers
+from tokbin.inputs.batch import Batch, FilePart
 from tokbin.inputs.reader import read_part
 from tokbin.storage import Location
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.recipe import Recipe
 from tokbin.write.read_ahead import read_ahead
-from tokbin.write.shard_files import Documents
+from tokbin.write.shard_files import Documents, OpenShard
 from tokbin.write.shard_writer import ShardWriter
 from tokbin.write.task import Report, Task
 
@@ -51,15 +49,13 @@ class UnitWorker:
         writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
         with writer, closing(read_ahead(self._batches(task))) as batches:
             for file, batch, bytes_read in batches:
-                data, offsets = buffers(batch.texts)
-                documents = Documents(
-                    *self._encoder.encode(data, offsets), np.diff(offsets), file, batch.places
-                )
+                ids, ends = self._encoder.encode(batch.texts.data, batch.texts.offsets)
+                documents = Documents(ids, ends, batch.texts.lengths, file, batch.places)
                 for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
                     yield Report(bytes_read, committed)
                 stop = Cursor(file, batch.end)
-                shard = writer.shard
-                yield Report(bytes_read, None, shard.n_records, shard.n_faults, shard.first_fault)
+                yield _progress(writer.shard, bytes_read)
+            yield replace(_progress(writer.shard, task.unit.size), is_encoded=True)
             committed = writer.finish(stop)
         yield Report(task.unit.size, committed)
 
@@ -80,6 +76,10 @@ class UnitWorker:
             if fault and not is_usable:
                 raise nothing_usable(str(part.location), fault.place, fault.reason, fault.detail)
             bytes_before += file.size
+
+
+def _progress(shard: OpenShard, bytes_read: int) -> Report:
+    return Report(bytes_read, None, shard.n_records, shard.n_faults, shard.first_fault)
 
 
 def nothing_usable(path: str, place: int, reason: str, detail: str) -> DataError:

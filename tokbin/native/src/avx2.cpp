@@ -18,6 +18,7 @@
 #endif
 
 #include "batch_encoder.h"
+#include "json_lines.h"
 #include "utf8.h"
 
 namespace tokbin {
@@ -66,7 +67,8 @@ class Avx2Block {
 
 }  // namespace
 
-const InstructionSet kAvx2{"avx2", first_invalid_utf8<Avx2Block>, make_encoder<Avx2Block>};
+const InstructionSet kAvx2{"avx2", first_invalid_utf8<Avx2Block>, make_encoder<Avx2Block>,
+    scan_json_lines<Avx2Block>};
 
 }  // namespace tokbin
 

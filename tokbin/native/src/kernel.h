@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "vocabulary.h"
@@ -37,10 +38,19 @@ class Encoder {
   virtual void encode(const Batch& batch, void* ids, int64_t* ends) = 0;
 };
 
+// Both start with 0, and then have an entry a line. A line that was not understood has an empty text.
+struct JsonLines {
+  // The input has this many readable bytes after its last newline, and the output is as long.
+  static constexpr size_t kPadding = 2 * kBlockSize;
+
+  std::vector<int64_t> text_ends, line_ends;
+};
+
 struct InstructionSet {
   const char* name;
   ptrdiff_t (*first_invalid_utf8)(const Batch&);
   std::unique_ptr<Encoder> (*make_encoder)(const Vocabulary&, const Output&);
+  JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, std::string_view field, uint8_t* texts);
 };
 
 extern const InstructionSet kPortable, kAvx2;

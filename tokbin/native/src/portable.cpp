@@ -1,5 +1,6 @@
 // The kernel for any CPU, on the compiler's generic vectors.
 #include "batch_encoder.h"
+#include "json_lines.h"
 #include "utf8.h"
 
 namespace tokbin {
@@ -46,6 +47,7 @@ class PortableBlock {
 
 }  // namespace
 
-const InstructionSet kPortable{"portable", first_invalid_utf8<PortableBlock>, make_encoder<PortableBlock>};
+const InstructionSet kPortable{"portable", first_invalid_utf8<PortableBlock>, make_encoder<PortableBlock>,
+    scan_json_lines<PortableBlock>};
 
 }  // namespace tokbin

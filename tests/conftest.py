@@ -1,0 +1,146 @@
+"""Real parts for the tests, all kept on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+# Before anything imports Ray or boto3, which otherwise contact outside addresses.
+HOME = Path(tempfile.mkdtemp(prefix="tokbin-tests-"))
+(HOME / "ray_bootstrap_config.yaml").write_text("{}\n")
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_"))]:
+    del os.environ[name]
+os.environ.update(
+    HOME=str(HOME),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="disabled://",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="testsecret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",  # a test that forgets its server must not reach the real S3
+)
+
+from support import free_port, make_texts, wait_until, write_jsonl  # noqa: E402
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("openai-community/gpt2", "tokenizer.json")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small tokenizer under GPT-2's pipeline, which loads in a millisecond."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<|endoftext|>", "<s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(make_texts(200), trainer)
+    path = tmp_path_factory.mktemp("tokenizers") / "tiny.json"
+    tokenizer.save(str(path))
+    return str(path)
+
+
+@pytest.fixture
+def texts():
+    return make_texts(300)
+
+
+@pytest.fixture
+def data(tmp_path, texts):
+    """A folder that holds `texts`, in order, in each of the formats."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    folder = tmp_path / "data"
+    write_jsonl(folder / "a.jsonl", texts[:120])
+    write_jsonl(folder / "b.jsonl.gz", texts[120:160])
+    write_jsonl(folder / "c" / "d.jsonl.zst", texts[160:200])
+    pq.write_table(pa.table({"n": range(100), "text": texts[200:]}), folder / "e.parquet", row_group_size=10)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def moto():
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+
+        def is_up():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_until(is_up)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def new_bucket(endpoint, monkeypatch):
+    import tokbin.storage
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    root = tokbin.storage.locate(f"s3://test-{uuid.uuid4().hex[:12]}")
+    root.store.client.create_bucket(Bucket=root.bucket)
+    return str(root)
+
+
+@pytest.fixture
+def bucket(moto, monkeypatch):
+    return new_bucket(moto, monkeypatch)
+
+
+@pytest.fixture(params=["disk", "moto"])
+def anywhere(request, tmp_path):
+    """An empty folder's address, on each kind of storage."""
+    return str(tmp_path / "store") if request.param == "disk" else request.getfixturevalue("bucket")
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    import ray
+
+    ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=80 << 20)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command with --json in this process, and gives the document that it printed."""
+    from tokbin.cli import run
+
+    def call(*arguments):
+        exit_code = run([*map(str, arguments), "--json"])
+        document = json.loads(capsys.readouterr().out)
+        assert document["exit_code"] == exit_code
+        return document
+
+    return call

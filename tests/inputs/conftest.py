@@ -1,0 +1,35 @@
+from itertools import pairwise
+
+import pytest
+
+from tokbin.format.settings import Settings
+from tokbin.inputs.batch import FilePart
+from tokbin.inputs.reader import read_part
+from tokbin.storage import locate
+
+
+@pytest.fixture
+def read():
+    """Reads a file in ranges cut at the given bytes. Gives each place's text, or its reason to be dropped."""
+
+    def call(path, cuts=(), **settings):
+        location = locate(path)
+        entry = location.stat()
+        records, before = {}, 0
+        for start, stop in pairwise([0, *sorted(set(cuts) - {0, entry.size}), entry.size]):
+            end = 0
+            for batch in read_part(
+                FilePart(location, entry.size, entry.version, start, stop), Settings(**settings)
+            ):
+                texts = [bytes(batch.texts.data[a:b]).decode() for a, b in pairwise(batch.texts.offsets)]
+                found = [*zip(batch.places.tolist(), texts, strict=True)]
+                for place, record in found + [
+                    (dropped.place, (dropped.reason,)) for dropped in batch.dropped
+                ]:
+                    assert before + place not in records
+                    records[before + place] = record
+                end = batch.end
+            before += end
+        return dict(sorted(records.items()))
+
+    return call

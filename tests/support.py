@@ -1,0 +1,126 @@
+"""Helpers that tests of several packages share."""
+
+import gzip
+import hashlib
+import json
+import random
+import socket
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import tokbin
+from tokbin.format.meta import read_meta
+from tokbin.storage import locate
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ROOT = Path(__file__).parent.parent
+TOKBIN = [sys.executable, "-m", "tokbin"]
+WORDS = "the of and token shard river isn't we'll 1984 3.14 naïve Привет 雨の日 🙂 <|endoftext|>".split()
+WORDS += [*'{}\\",\n\t\u2028\x85\0', "\n\n", "  ", "\r\n"]
+
+
+def make_texts(count, seed=0, longest=60):
+    rng = random.Random(seed)
+    return [f"{n} " + " ".join(rng.choices(WORDS, k=rng.randint(1, longest))) for n in range(count)]
+
+
+def write_bytes(path, data):
+    """Compressed as the name says."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    compress = {".gz": lambda data: gzip.compress(data, mtime=0), ".zst": zstd.compress}.get(
+        path.suffix, bytes
+    )
+    path.write_bytes(compress(data))
+    return path
+
+
+def write_jsonl(path, texts):
+    lines = (
+        json.dumps({"id": n, "text": text}, ensure_ascii=n % 2 == 0) + "\n" for n, text in enumerate(texts)
+    )
+    return write_bytes(path, "".join(lines).encode())
+
+
+def upload(folder, address):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        (locate(address) / str(path.relative_to(folder))).write(path.read_bytes())
+    return address
+
+
+@cache
+def oracle(path):
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    tokenizer.encode_special_tokens = True
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def expected_ids(path, texts, eos="<|endoftext|>"):
+    end = [oracle(path).token_to_id(eos)] if eos else []
+    return [encoding.ids + end for encoding in oracle(path).encode_batch(texts, add_special_tokens=False)]
+
+
+def documents(path, split="train"):
+    source = tokbin.read_source(path, split)
+    return [source.doc(i).tolist() for i in range(source.n_docs)]
+
+
+def shard_hashes(path):
+    """Of each published shard file and manifest, computed from the stored bytes."""
+    source = locate(path)
+    folders = [source / build.name for build in read_meta(source).builds]
+    return {
+        entry.name: hashlib.sha256((folder / entry.name).read()).hexdigest()
+        for folder in folders
+        for entry in folder.walk(depth=1)
+        if entry.name != "plan.json"
+    }
+
+
+def fails(kind, code, *fragments):
+    """Like pytest.raises, for an error with this code whose text holds each fragment."""
+
+    def check(error):
+        return error.code == code and all(str(fragment) in str(error) for fragment in fragments)
+
+    return pytest.raises(kind, check=check)
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_partway(*arguments, share=0.5, **options):
+    """Runs a build on one worker until about that share of its input is read."""
+
+    def observer(event):
+        if isinstance(event, tokbin.Progress) and event.done_bytes > share * event.total_bytes:
+            raise Stop
+
+    with pytest.raises(Stop):
+        tokbin.build(*arguments, workers=1, observer=observer, **options)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+    return result

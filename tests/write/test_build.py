@@ -1,0 +1,158 @@
+import json
+import random
+
+import pytest
+from support import documents, expected_ids, fails, make_texts, shard_hashes, upload, write_bytes, write_jsonl
+
+import tokbin
+from tokbin import ConfigError, DataError, FormatError, TokbinError
+from tokbin.errors import Code
+from tokbin.format.plan import InputFile
+from tokbin.inputs import batch
+from tokbin.write.planner import plan_units, unit_size_for
+
+SMALL = {"unit_size": "8K", "shard_size": "4K"}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_documents_are_exact_and_in_order_however_they_are_cut(tmp_path, data, texts, tiny, seed):
+    rng = random.Random(seed)
+    sizes = {"unit_size": rng.choice([900, 5000, 10**6]), "shard_size": rng.choice([1000, 3000, 10**6])}
+    stats = tokbin.build(tmp_path / "out", data, tiny, **sizes).stats
+    expected = expected_ids(tiny, texts)
+    assert documents(tmp_path / "out") == expected
+    assert (stats.n_docs, stats.n_items) == (len(texts), sum(map(len, expected)))
+    assert stats.n_text_bytes == sum(len(text.encode()) for text in texts)
+
+
+def test_shards_do_not_depend_on_how_the_build_ran(tmp_path, data, tiny, bucket, local_ray, monkeypatch):
+    write_bytes(data / "f.jsonl", b'{"text": "a"}\nbroken\n\n{"text": ""}\n{"text": "b c d e f"}\n' * 150)
+    upload(data, f"{bucket}/raw")
+    runs = [
+        (tmp_path / "one", data, "threads", 1),
+        (tmp_path / "two", data, "threads", 2),
+        (tmp_path / "ray-one", data, "ray", 1),
+        (f"{bucket}/threads", data, "threads", 2),
+        (f"{bucket}/ray", f"{bucket}/raw/", "ray", 2),
+    ]
+    hashes = []
+    for target, inputs, executor, workers in runs:
+        result = tokbin.build(
+            target, inputs, tiny, executor=executor, workers=workers, max_skipped=0.5, **SMALL
+        )
+        assert result.executor == executor
+        hashes.append(shard_hashes(target))
+        monkeypatch.setattr(batch, "BATCH_BYTES", 100 * len(hashes))
+    assert len(hashes[0]) > 30
+    assert all(other == hashes[0] for other in hashes[1:])
+
+
+def test_a_shard_closes_at_the_first_document_end_past_its_size(tmp_path, tiny):
+    path = write_jsonl(tmp_path / "a.jsonl", ["a", "b", "\0" * 9, "c", "d", "e"])  # a token a byte, and EOS
+    result = tokbin.build(tmp_path / "out", path, tiny, shard_size=8)
+    sizes = [file.stat().st_size for file in sorted((tmp_path / "out" / result.build).glob("*.bin"))]
+    assert sizes == [8, 20, 8, 4]
+
+
+def test_big_files_are_split_and_small_ones_grouped():
+    sizes = {"a.jsonl": 4, "b.jsonl": 6, "c.jsonl": 1, "d.parquet": 24, "e.jsonl.gz": 50, "f.jsonl": 0}
+    files = [InputFile(0, name, size, "") for name, size in sizes.items()]
+    expected = [
+        (0, 2, 0, 10),
+        (2, 1, 0, 1),
+        (3, 1, 0, 8),
+        (3, 1, 8, 16),
+        (3, 1, 16, 24),
+        (4, 1, 0, 50),
+        (5, 1, 0, 0),
+    ]
+    assert plan_units(files, 10, None) == expected
+    assert [unit_size_for(total) >> 20 for total in (0, 128 << 30, 100 << 40)] == [32, 128, 1024]
+
+
+def assert_unpublished(path):
+    with pytest.raises(FormatError):
+        tokbin.read_source(path)
+
+
+@pytest.mark.parametrize("name", ["b.jsonl.gz", "c/d.jsonl.zst"])
+def test_a_truncated_file_publishes_nothing(tmp_path, data, tiny, name):
+    (data / name).write_bytes((data / name).read_bytes()[:-20])
+    with fails(DataError, Code.TRUNCATED_INPUT, name):
+        tokbin.build(tmp_path / "out", data, tiny, **SMALL)
+    assert_unpublished(tmp_path / "out")
+
+
+@pytest.mark.parametrize(("count", "unit_size"), [(1, None), (100, 2000), (20_000, 100_000)])
+def test_a_wrong_field_lists_the_fields_and_does_not_block_the_mended_command(
+    tmp_path, tiny, count, unit_size
+):
+    path = write_jsonl(tmp_path / "a.jsonl", make_texts(count, longest=5))
+    with pytest.raises(DataError, match=r"(?s)no field 'body'; its fields are 'id', 'text'.*--field"):
+        tokbin.build(tmp_path / "out", path, tiny, field="body", unit_size=unit_size)
+    assert_unpublished(tmp_path / "out")
+    assert tokbin.build(tmp_path / "out", path, tiny, unit_size=unit_size).stats.n_docs == count
+
+
+@pytest.mark.parametrize("content", [b"", b"\n\n", b'{"text": ""}\n{"text": null}\n'])
+def test_zero_documents_is_an_error(tmp_path, tiny, content):
+    with fails(DataError, Code.NO_DOCUMENTS):
+        tokbin.build(tmp_path / "out", write_bytes(tmp_path / "a.jsonl", content), tiny)
+    assert_unpublished(tmp_path / "out")
+
+
+@pytest.fixture
+def flawed(tmp_path):
+    """2,000 lines, of which 30 are broken from line 1,501 on, and 100 are empty."""
+    lines = (
+        [b'{"text": "fine"}'] * 1400
+        + [b'{"text": ""}'] * 100
+        + [b"broken"] * 30
+        + [b'{"text": "fine"}'] * 470
+    )
+    return write_bytes(tmp_path / "a.jsonl", b"\n".join(lines))
+
+
+@pytest.mark.parametrize("max_skipped", [0, 0.01])
+def test_too_many_bad_records_name_the_true_line(tmp_path, tiny, flawed, max_skipped):
+    with fails(DataError, Code.TOO_MANY_SKIPPED, "a.jsonl, line 1501:"):
+        tokbin.build(tmp_path / "out", flawed, tiny, unit_size=3000, max_skipped=max_skipped)
+    assert_unpublished(tmp_path / "out")
+
+
+def test_every_record_is_written_or_counted_and_logged(tmp_path, tiny, flawed):
+    result = tokbin.build(tmp_path / "out", flawed, tiny, max_skipped=0.02)
+    stats = result.stats
+    assert (stats.n_input, stats.n_docs, stats.n_empty, stats.n_skipped) == (2000, 1870, 100, 30)
+    assert result.status == "complete_with_issues"
+    [log] = (tmp_path / "out").rglob("*.skipped.jsonl")
+    logged = [(entry["place"], entry["reason"]) for entry in map(json.loads, log.open())]
+    assert logged == [(place, "empty" if place < 1500 else "bad-json") for place in range(1400, 1530)]
+
+
+def test_strict_fails_before_publishing(tmp_path, tiny, flawed):
+    with fails(TokbinError, Code.STRICT, "line 1501"):
+        tokbin.build(tmp_path / "out", flawed, tiny, max_skipped=0.02, strict=True)
+    assert_unpublished(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"workers": 0},
+        {"executor": "fibres"},
+        {"engine": "fast"},
+        {"shard_size": "big"},
+        {"unit_size": -1},
+        {"split": "../x"},
+        {"max_skipped": float("nan")},
+        {"shardsize": 1},
+        {"bos": "yes"},
+        {"format": "pdf"},
+        {"bos_token": "<s>"},
+    ],
+)
+def test_a_bad_argument_is_refused_before_anything_is_written(tmp_path, data, tiny, options):
+    with fails(ConfigError, Code.BAD_ARGUMENT):
+        tokbin.build(tmp_path / "out", data, tiny, **options)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,175 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import documents, expected_ids, fails, shard_hashes, stop_partway, write_jsonl
+
+import tokbin
+from tokbin import CompatibilityError, DataError, FormatError, ResumeError
+from tokbin.errors import Code
+
+SMALL = {"unit_size": "8K", "shard_size": "4K"}
+
+
+def identities(folder, pattern="*-*.*"):
+    return {path: path.stat().st_ino for path in folder.glob(f"*/{pattern}") if not path.name.startswith(".")}
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def stopped(out, data, tiny):
+    stop_partway(out, data, tiny, **SMALL)
+    return out
+
+
+@pytest.fixture
+def undisturbed(tmp_path, data, tiny):
+    tokbin.build(tmp_path / "whole", data, tiny, **SMALL)
+    return shard_hashes(tmp_path / "whole")
+
+
+def test_an_unfinished_source_is_not_readable(stopped):
+    with fails(FormatError, Code.UNFINISHED_SOURCE, "--resume"):
+        tokbin.read_source(stopped)
+
+
+def test_resume_alone_needs_neither_arguments_nor_the_tokenizer_file(
+    tmp_path, anywhere, data, tiny, undisturbed
+):
+    copy = shutil.copy(tiny, tmp_path / "copy.json")
+    stop_partway(anywhere, data, copy, **SMALL)
+    Path(copy).unlink()
+    assert Code.RESUMED in [issue.code for issue in tokbin.build(anywhere, resume=True).issues]
+    assert shard_hashes(anywhere) == undisturbed
+
+
+@pytest.mark.parametrize("harm", ["short tokens", "no ends", "no manifest", "bad manifest", "bad plan"])
+def test_a_damaged_shard_is_made_again(stopped, data, tiny, undisturbed, harm):
+    pattern = {"tokens": "*-00.bin", "ends": "*-00.ends", "manifest": "*-00.json", "plan": "plan.json"}
+    path = min(stopped.glob(f"*/{pattern[harm.split()[1]]}"))
+    path.unlink() if harm.startswith("no") else path.write_bytes(path.read_bytes()[:-4])
+    tokbin.build(stopped, data, tiny, **SMALL)
+    assert shard_hashes(stopped) == undisturbed
+
+
+@pytest.mark.parametrize("again", [{}, {"overwrite": True}, {"resume": True}])
+def test_a_finished_source_is_left_alone(out, data, tiny, again):
+    first = tokbin.build(out, data, tiny, **SMALL)
+    before = identities(out, "*"), (out / "meta.json").stat().st_ino
+    second = tokbin.build(out, data, tiny, **SMALL, **again)
+    assert (first.changed, second.changed, second.stats) == (True, False, first.stats)
+    shutil.rmtree(data)
+    assert not tokbin.build(out, resume=True).changed
+    assert (identities(out, "*"), (out / "meta.json").stat().st_ino) == before
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda data: write_jsonl(data / "a.jsonl", ["other"]), "a.jsonl has changed"),
+        (lambda data: (data / "e.parquet").touch(), "e.parquet has changed"),
+        (lambda data: (data / "b.jsonl.gz").unlink(), "b.jsonl.gz is gone"),
+        (lambda data: write_jsonl(data / "z.jsonl", ["more"]), "z.jsonl is new"),
+    ],
+)
+def test_a_changed_input_is_named_and_refused(stopped, data, tiny, change, named, alone):
+    change(data)
+    with fails(ResumeError, Code.BUILD_CHANGED, named):
+        tokbin.build(stopped, resume=True) if alone else tokbin.build(stopped, data, tiny, **SMALL)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [
+        ({"shard_size": 100}, "--shard-size is 100, not 4096"),
+        ({"unit_size": 999}, "--unit-size is 999, not 8192"),
+        ({"field": "id"}, "--field is 'id', not 'text'"),
+        ({"bos": True}, "the BOS id is 1, not None"),
+        ({"engine": "tokenizers"}, "the engine is tokenizers"),
+    ],
+)
+def test_a_changed_setting_is_named_and_refused(stopped, data, tiny, setting, named, alone):
+    with fails(ResumeError, Code.BUILD_CHANGED, named):
+        tokbin.build(stopped, resume=True, **setting) if alone else tokbin.build(
+            stopped, data, tiny, **SMALL | setting
+        )
+
+
+def test_a_changed_tokenizer_is_refused_but_a_respelt_one_is_not(
+    tmp_path, stopped, data, tiny, gpt2, undisturbed
+):
+    with fails(ResumeError, Code.BUILD_CHANGED, "the tokenizer is"):
+        tokbin.build(stopped, data, gpt2, **SMALL)
+    (tmp_path / "respelt.json").write_text(json.dumps(json.loads(Path(tiny).read_text())))
+    tokbin.build(stopped, data, tmp_path / "respelt.json", **SMALL)
+    assert shard_hashes(stopped) == undisturbed
+
+
+def test_mending_one_bad_file_keeps_the_shards_of_the_others(tmp_path, out, texts, tiny):
+    inputs = [write_jsonl(tmp_path / "a.jsonl.gz", texts[:50]), write_jsonl(tmp_path / "b.jsonl", texts[50:])]
+    whole = inputs[0].read_bytes()
+    inputs[0].write_bytes(whole[:100])
+    with fails(DataError, Code.TRUNCATED_INPUT, "--overwrite"):
+        tokbin.build(out, inputs, tiny, workers=1, **SMALL)
+    before = set(identities(out, "*.bin").values())
+    inputs[0].write_bytes(whole)
+    result = tokbin.build(out, inputs, tiny, overwrite=True, **SMALL)
+    assert len(before & {path.stat().st_ino for path in (out / result.build).glob("*.bin")}) > 5
+    tokbin.build(tmp_path / "whole", inputs, tiny, **SMALL)
+    assert shard_hashes(out) == shard_hashes(tmp_path / "whole")
+
+
+def test_overwrite_keeps_the_old_data_readable_until_the_new_is_whole(tmp_path, out, data, texts, tiny):
+    tokbin.build(out, write_jsonl(tmp_path / "old.jsonl", ["old"]), tiny)
+    reader = tokbin.read_source(out)
+    with fails(ResumeError, Code.SOURCE_EXISTS, "old.jsonl is gone", "--overwrite"):
+        tokbin.build(out, data, tiny)
+    stop_partway(out, data, tiny, overwrite=True, **SMALL)
+    assert documents(out) == expected_ids(tiny, ["old"])
+    tokbin.build(out, resume=True)
+    assert documents(out) == expected_ids(tiny, texts)
+    assert [reader.doc(0).tolist()] == expected_ids(tiny, ["old"])
+
+
+def test_a_second_split_must_share_the_tokenizer(tmp_path, out, data, texts, tiny):
+    tokbin.build(out, data, tiny)
+    held_out = write_jsonl(tmp_path / "valid.jsonl", ["held out"])
+    with fails(CompatibilityError, Code.SOURCE_EXISTS, "the EOS id is None"):
+        tokbin.build(out, held_out, tiny, split="valid", eos=False)
+    tokbin.build(out, held_out, tiny, split="valid")
+    assert documents(out) + documents(out, "valid") == expected_ids(tiny, [*texts, "held out"])
+
+
+def test_of_two_racing_builds_only_one_publishes(tmp_path, anywhere, data, tiny):
+    rival = write_jsonl(tmp_path / "rival.jsonl", ["rival"])
+    done = []
+
+    def overtake(event):
+        if isinstance(event, tokbin.Progress) and not done:
+            done.append(tokbin.build(anywhere, rival, tiny))
+
+    with fails(ResumeError, Code.PUBLISH_CONFLICT):
+        tokbin.build(anywhere, data, tiny, observer=overtake)
+    assert tokbin.build(anywhere, rival, tiny).build == done[0].build
+
+
+def test_a_file_lost_before_publishing_is_noticed(out, data, tiny):
+    def remove_one(event):
+        if isinstance(event, tokbin.Progress) and event.done_bytes == event.total_bytes:
+            min(out.glob("*/*.bin")).unlink()
+
+    with fails(ResumeError, Code.PUBLISH_CONFLICT, ".bin"):
+        tokbin.build(out, data, tiny, observer=remove_one, **SMALL)
+    assert not (out / "meta.json").exists()
+
+
+def test_nothing_to_resume(out):
+    with fails(ResumeError, Code.NOTHING_TO_RESUME, out):
+        tokbin.build(out, resume=True)

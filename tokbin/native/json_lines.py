@@ -1,0 +1,25 @@
+"""The kernel's reader of JSON Lines."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin import native
+
+PADDING = 128  # the kernel reads and writes whole blocks, and so a little past the end
+
+
+def scan(padded: native.Bytes, field: str) -> tuple[native.Bytes, NDArray[np.int64], NDArray[np.int64]]:
+    """Takes a string field from each line. `padded` is lines that end in a newline, then PADDING more bytes.
+
+    Gives the texts, their offsets and the lines' offsets. A line that the kernel does not vouch for has
+    an empty text; without the kernel, all have. The texts are not checked for UTF-8.
+    """
+    texts = np.empty(len(padded), np.uint8)
+    if native.AVAILABLE:
+        import tokbin.native._kernel as _kernel
+
+        return texts, *_kernel.scan_json_lines(padded, field.encode(), texts, native.force_portable())
+    lines = np.concatenate([[0], np.flatnonzero(padded[:-PADDING] == ord("\n")) + 1])
+    return texts, np.zeros_like(lines), lines

@@ -41,7 +41,18 @@ def measure(bench: Bench) -> list[str]:
     whole = [name for name, contender in contenders.items() if contender.positions is None]
     process = {name: [run.process_seconds for run in results[name]] for name in whole}
     _print_speeds(f"{title}, whole process", contenders, process)
+    _print_disk_limit(bench, results[THREADS][0].n_bytes, contenders[THREADS].n_text_bytes)
     return _check_ids(contenders, results, oracle)
+
+
+def _print_disk_limit(bench: Bench, n_bytes: int, n_text_bytes: int) -> None:
+    """tokbin's time includes getting its shards onto the disk; the peers' ends in the page cache."""
+    command = ["dd", "if=/dev/zero", f"of={bench.new_folder()}/zeros", "bs=2M", f"count={n_bytes >> 21}"]
+    runs = interleave("disk", {"dd": partial(bench.run, [*command, "conv=fsync"])}, bench.rounds)["dd"]
+    rates = summary([n_text_bytes / MB / run.seconds for run in runs])
+    print(
+        f"\ndd writes and syncs the shards' {figure(n_bytes / MB)} MB at a rate equal to {rates} MB/s of text."
+    )
 
 
 def _samples(bench: Bench, parts: list[Part], n_text_bytes: float) -> list[cuts.Sample]:

@@ -20,6 +20,7 @@ class Run:
     work_seconds: float
     process_seconds: float
     checksums: np.ndarray
+    n_bytes: int = 0
 
 
 def run_tokbin(bench: Bench, job: Job, executor: str, workers: int) -> tuple[Finished, dict[str, Any]]:
@@ -39,7 +40,7 @@ def tokbin_build(bench: Bench, inputs: list[Path], executor: str) -> Run:
         process, result = run_tokbin(bench, job, executor, len(bench.cores))
         source = tokbin.read_source(f"{job.out}/source")
         written = checksums(map(source.doc, range(source.n_docs)), job.dtype)
-        return Run(result["work_seconds"], process.seconds, written)
+        return Run(result["work_seconds"], process.seconds, written, len(source) * source.dtype.itemsize)
 
 
 @dataclass(frozen=True)

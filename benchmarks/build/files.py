@@ -51,7 +51,7 @@ def _print_disk_limit(bench: Bench, n_bytes: int, n_text_bytes: int) -> None:
     runs = interleave("disk", {"dd": partial(bench.run, [*command, "conv=fsync"])}, bench.rounds)["dd"]
     rates = summary([n_text_bytes / MB / run.seconds for run in runs])
     print(
-        f"\ndd writes and syncs the shards' {figure(n_bytes / MB)} MB at a rate equal to {rates} MB/s of text."
+        f"\ndd writes and syncs the shards' {figure(n_bytes / MB)} MB at the equal of {rates} MB/s of text."
     )
 
 

@@ -1,5 +1,8 @@
 """A worker's peak resident memory, at an input and at ten times that input."""
 
+import json
+from dataclasses import replace
+
 from benchmarks.build.bench import Bench
 from benchmarks.build.writers import run_tokbin
 from benchmarks.corpus import Part, cuts
@@ -16,6 +19,7 @@ def measure(bench: Bench) -> list[str]:
     largest = max(bench.parts, key=lambda part: part.n_text_bytes)
     large = cuts.sample(largest, bench.sizes.files, bench.new_folder()).part
     small = cuts.sample(large, large.n_text_bytes / 10, bench.new_folder()).part
+    small = _with_longest_document(small, large)
 
     rows, failures = [], []
     for executor, worker in WORKERS.items():
@@ -26,6 +30,13 @@ def measure(bench: Bench) -> list[str]:
     inputs = [f"{figure(part.n_text_bytes / MB)} MB of text" for part in (small, large)]
     print_table(f"Peak resident MB of one worker: {largest.name}", ["worker", *inputs, "growth"], rows)
     return failures
+
+
+def _with_longest_document(small: Part, large: Part) -> Part:
+    """A document is held whole, so the two inputs compare only if they share their longest."""
+    with large.path.open("rb") as lines, small.path.open("ab") as out:
+        out.write(longest := max(lines, key=len))
+    return replace(small, n_text_bytes=small.n_text_bytes + len(json.loads(longest)["text"].encode()))
 
 
 def _peak_bytes(bench: Bench, part: Part, executor: str) -> int:

@@ -103,6 +103,11 @@ class Batch:
     def nothing(cls, end: int) -> Batch:
         return cls.of(Strings.of([]), end, {})
 
+    @property
+    def weight(self) -> int:
+        """Roughly the memory that it holds."""
+        return len(self.texts.data) + 100 * len(self.dropped) + 4096
+
     def since(self, place: int) -> Batch:
         first = int(np.searchsorted(self.places, place))
         texts = Strings(self.texts.data, self.texts.offsets[first:])

@@ -20,6 +20,8 @@ from tokbin.write.shard_files import Documents, OpenShard
 from tokbin.write.shard_writer import ShardWriter
 from tokbin.write.task import Report, Task
 
+READ_AHEAD_BYTES = 6 << 20
+
 
 @dataclass(frozen=True)
 class BuildJob:
@@ -47,7 +49,8 @@ class UnitWorker:
         job = self._job
         stop = task.start
         writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
-        with writer, closing(read_ahead(self._batches(task))) as batches:
+        batches = read_ahead(self._batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
+        with writer, closing(batches):
             for file, batch, bytes_read in batches:
                 ids, ends = self._encoder.encode(batch.texts.data, batch.texts.offsets)
                 documents = Documents(ids, ends, batch.texts.lengths, file, batch.places)

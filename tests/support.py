@@ -84,7 +84,7 @@ def shard_hashes(path):
         entry.name: hashlib.sha256((folder / entry.name).read()).hexdigest()
         for folder in folders
         for entry in folder.walk(depth=1)
-        if entry.name != "plan.json"
+        if entry.name not in ("plan.json", "heartbeat.json", "last-run.json")
     }
 
 

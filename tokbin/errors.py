@@ -54,6 +54,12 @@ class Code(StrEnum):
     DAMAGED_FILE = "TB-503"
     OLD_SCHEMA = "TB-504"
     NEWER_SCHEMA = "TB-505"
+    # 55x: mixing and loading
+    BAD_MIX = "TB-551"
+    NO_SUCH_SOURCE = "TB-552"
+    SOURCES_DIFFER = "TB-553"
+    OTHER_DATA = "TB-554"
+    TOO_MANY_EPOCHS = "TB-555"
     # 6xx: storage
     MISSING_FILE = "TB-601"
     STORAGE_FAILED = "TB-602"
@@ -67,12 +73,13 @@ class TokbinError(Exception):
 
     exit_code = 1
 
-    def __init__(self, code: Code, what: str, why: str, fix: str) -> None:
+    def __init__(self, code: Code, what: str = "", why: str = "", fix: str = "") -> None:
+        # The defaults are for torch, which makes a worker's error anew from its message alone.
         super().__init__(code, what, why, fix)
         self.code, self.what, self.why, self.fix = code, what, why, fix
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.what}\n  why: {self.why}\n  fix: {self.fix}"
+        return f"{self.code}: {self.what}\n  why: {self.why}\n  fix: {self.fix}" if self.what else self.code
 
     def __reduce__(self) -> tuple[type[Self], tuple[Code, str, str, str]]:
         return type(self), (self.code, self.what, self.why, self.fix)
@@ -151,7 +158,7 @@ def damaged(path: object, why: str) -> IntegrityError:
         Code.DAMAGED_FILE,
         f"{path} is damaged or missing",
         why,
-        "copy the file again, or build the source anew",
+        "copy the file again, or remove the source and build it anew",
     )
 
 
@@ -185,12 +192,15 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 def _install_command(extra: str) -> str:
     """Names the extra's packages and not tokbin itself, which on PyPI is another project."""
     import shlex
+    import shutil
     import sys
-    from importlib import metadata
+    from importlib import metadata, util
 
     try:
         requirements = [line.partition(";") for line in metadata.requires("tokbin") or ()]
     except metadata.PackageNotFoundError:
         return f"in tokbin's checkout, run: pip install '.[{extra}]'"
     packages = [package.strip() for package, _, marker in requirements if f'extra == "{extra}"' in marker]
+    if util.find_spec("pip") is None and shutil.which("uv"):  # uv makes venvs without pip
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *packages])
     return shlex.join([sys.executable, "-m", "pip", "install", *packages])

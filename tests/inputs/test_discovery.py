@@ -67,3 +67,17 @@ def test_pattern_and_format(found):
 def test_each_input_must_match_something(found, path):
     with fails(DataError, Code.NO_INPUT, path):
         found("a.jsonl", path)
+
+
+def test_files_that_may_be_data_are_left_out_with_a_warning(found, anywhere):
+    for name in [
+        "out/0123456789abcdef/00000-00.skipped.jsonl",
+        "out/meta.json",
+        "out/mine.jsonl",
+        "more.zip",
+    ]:
+        (locate(anywhere) / name).write(b"x")
+    inputs = found("")
+    assert [file.name for file in inputs.files] == NAMES[:5]
+    warnings = [issue.message.rpartition(": ")[2] for issue in inputs.issues if issue.level == "warning"]
+    assert warnings == ["more.zip", "out/mine.jsonl"]

@@ -156,3 +156,21 @@ def test_a_bad_argument_is_refused_before_anything_is_written(tmp_path, data, ti
     with fails(ConfigError, Code.BAD_ARGUMENT):
         tokbin.build(tmp_path / "out", data, tiny, **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_bad_start_does_not_stop_a_build_that_is_within_the_limit(tmp_path, tiny):
+    write_bytes(
+        tmp_path / "in/a.jsonl", b"broken\n" * 1200 + (b'{"text": "%s"}\n' % (b"long " * 50_000)) * 10
+    )
+    write_bytes(tmp_path / "in/b.jsonl", b'{"text": "a"}\n' * 150_000)
+    assert (
+        tokbin.build(tmp_path / "out", tmp_path / "in", tiny, workers=1, unit_size="3M").stats.n_skipped
+        == 1200
+    )
+
+
+def test_a_build_far_past_the_limit_stops_early(tmp_path, tiny):
+    path = write_bytes(tmp_path / "a.jsonl", b'broken\n{"text": "a"}\n' * 200_000)
+    with fails(DataError, Code.TOO_MANY_SKIPPED, "line 1:"):
+        tokbin.build(tmp_path / "out", path, tiny, workers=1, unit_size=path.stat().st_size // 20)
+    assert len(list(tmp_path.glob("out/*/*-00.json"))) < 10

@@ -117,7 +117,7 @@ def test_a_crash_at_each_commit_step_leaves_no_half_source(tmp_path, anywhere, t
         is_published = (locate(target) / "meta.json").stat() is not None
         assert is_published == (step == steps - 1)
         assert tokbin.build(target, data, tiny, shard_size=400).changed != is_published
-        assert shard_hashes(target).items() >= whole.items()
+        assert shard_hashes(target) == whole
 
 
 def test_the_private_ray_is_quiet_local_and_gone_after_and_finds_the_users_keys(tmp_path, big, tiny, bucket):

@@ -12,7 +12,7 @@ from tokbin.errors import Code
 SMALL = {"unit_size": "8K", "shard_size": "4K"}
 
 
-def identities(folder, pattern="*-*.*"):
+def identities(folder, pattern):
     return {path: path.stat().st_ino for path in folder.glob(f"*/{pattern}") if not path.name.startswith(".")}
 
 
@@ -173,3 +173,24 @@ def test_a_file_lost_before_publishing_is_noticed(out, data, tiny):
 def test_nothing_to_resume(out):
     with fails(ResumeError, Code.NOTHING_TO_RESUME, out):
         tokbin.build(out, resume=True)
+
+
+def test_resume_alone_takes_the_build_that_ran_last_and_its_max_skipped(tmp_path, out, texts, tiny):
+    one, two = (write_jsonl(tmp_path / name, texts * 4) for name in ("one.jsonl", "two.jsonl"))
+    one.write_bytes(one.read_bytes() + b"broken\n" * 100)
+    for path in (one, two, one):
+        stop_partway(out, path, tiny, overwrite=True, max_skipped=0.5, share=0.2, **SMALL)
+    assert tokbin.build(out, resume=True).stats.n_skipped == 100
+
+
+def test_a_source_with_a_lost_shard_is_not_called_up_to_date(out, data, tiny):
+    tokbin.build(out, data, tiny)
+    (lost := min(out.glob("*/*.bin"))).unlink()
+    with fails(tokbin.IntegrityError, Code.DAMAGED_FILE, lost):
+        tokbin.build(out, data, tiny)
+
+
+def test_a_glob_resumes_from_a_folder_with_brackets(tmp_path, out, texts, tiny, monkeypatch):
+    monkeypatch.chdir(write_jsonl(tmp_path / "r[1]/a.jsonl", texts).parent)
+    stop_partway(out, "*.jsonl", tiny, **SMALL)
+    assert tokbin.build(out, resume=True).stats.n_docs == len(texts)

@@ -1,12 +1,10 @@
-"""The command line. A command parses, calls the library and renders; `main` owns flags and exit codes."""
+"""The command line. A command parses, calls the library and renders; `run` owns flags and exit codes."""
 
 from __future__ import annotations
 
 import os
-import signal
-import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -53,6 +51,8 @@ def _root(
 
 
 def run(arguments: Sequence[str]) -> int:
+    if "_TOKBIN_COMPLETE" in os.environ:
+        app(prog_name="tokbin")  # answers the shell, and exits
     arguments, flags = _take_common_flags(list(arguments))
     console = Console(json="--json" in flags, color="--no-color" not in flags, strict="--strict" in flags)
     error: TokbinError | None = None
@@ -74,13 +74,6 @@ def run(arguments: Sequence[str]) -> int:
     except Exception as failure:
         error = as_tokbin_error(failure)
     return console.close(error)
-
-
-def main() -> NoReturn:
-    if "_TOKBIN_COMPLETE" in os.environ:
-        app(prog_name="tokbin")  # answers the shell, and exits
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
 
 
 def _take_common_flags(arguments: list[str]) -> tuple[list[str], set[str]]:

@@ -36,8 +36,8 @@ def command(
         str | None, Option(metavar="NAME", help="The files' format. [default: by name]")
     ] = None,
     max_skipped: Annotated[
-        float, Option(metavar="FRACTION", help="The share of bad records allowed.")
-    ] = 0.01,
+        float | None, Option(metavar="FRACTION", help="The share of bad records allowed. [default: 0.01]")
+    ] = None,
     bos: Annotated[bool, Option("--bos", help="Put BOS before each document.")] = False,
     no_eos: Annotated[bool, Option("--no-eos", help="Put no EOS after each document.")] = False,
     eos_token: Annotated[

@@ -6,8 +6,10 @@ import re
 
 SCHEMA_VERSION = 2
 
+MIX = "mix.json"
 META = "meta.json"
 PLAN = "plan.json"
+LAST_RUN = "last-run.json"
 HEARTBEAT = "heartbeat.json"
 TOKENIZER = "tokenizer/tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer/tokenizer_config.json"

@@ -9,12 +9,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
+from tokbin.format import names
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 from tokbin.inputs import kinds
-from tokbin.storage import Entry, Location, PathLike, concurrently, locate
+from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, locate
 
 _MAGIC = re.compile(r"[*?\[]")
+_OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
+_PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
+
+# These reasons are warnings, since the user probably meant the files to be read.
+_INSIDE_TARGET = "inside the target"
+_MAYBE_DATA = "of no known type, though they may be data"
 
 
 @dataclass
@@ -53,9 +60,12 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location) ->
         found_any = False
         for entry in sorted(listing.entries):
             real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
-            if real_path.startswith(inside_target):
+            if not real_path.startswith(inside_target):
+                reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings)
+            elif _OWN_FILE.match(real_path, len(inside_target)):
                 continue
-            reason = None if listing.is_file else _reason_to_leave_out(entry.name, wanted, settings)
+            else:
+                reason = _INSIDE_TARGET
             if reason is None:
                 found_any = True
                 _check_format(real_path, entry.name, settings)
@@ -73,7 +83,10 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location) ->
     inputs.roots = list(roots)
     for reason, files in left_out.items():
         message = f"left out {len(files):,} file(s), {reason}: {_some(files)}"
-        inputs.issues.append(Issue(Code.FILES_LEFT_OUT, "info", message, len(files)))
+        is_warning = reason in (_INSIDE_TARGET, _MAYBE_DATA)
+        inputs.issues.append(
+            Issue(Code.FILES_LEFT_OUT, "warning" if is_warning else "info", message, len(files))
+        )
     return inputs
 
 
@@ -87,7 +100,7 @@ def _list(path: PathLike) -> _Listing:
         return _Listing(str(location.resolved()), location.resolved(), entries)
 
     parts: list[str] = []
-    while _MAGIC.search(str(location)) and location.parent != location:
+    while _MAGIC.search(str(location)) and location.parent != location and not any(location.walk()):
         parts.insert(0, location.name)
         location = location.parent
     root, glob = location.resolved(), "/".join(parts)
@@ -113,13 +126,21 @@ def _matcher(glob: str) -> Callable[[str], bool]:
     return lambda name: matches(name.split("/"), 0)
 
 
-def _reason_to_leave_out(name: str, wanted: Callable[[str], bool] | None, settings: Settings) -> str | None:
+def _reason_to_leave_out(
+    entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings
+) -> str | None:
+    name = entry.name
     if name.startswith(".") or "/." in name:
         return "hidden"
     if wanted:
         return None if wanted(name) else "not matching --pattern"
     if settings.format is None and kinds.format_of(name) is None:
-        return "of no known type"
+        is_dangling_link = not entry.version
+        return (
+            _MAYBE_DATA
+            if is_dangling_link or entry.size > 10 << 20 or _PACKED.search(name)
+            else "of no known type"
+        )
     return None
 
 
@@ -138,11 +159,13 @@ def _no_input(path: PathLike, listing: _Listing) -> DataError:
         "nothing there matches, or it does not exist",
         "check --from; quote a glob to keep it from the shell",
     )
-    if listing.entries:
+    if isinstance(location := locate(path), LocalPath) and location.public.is_fifo():
+        why, fix = "it is a pipe, which can be neither split nor resumed", "write the stream to a file first"
+    elif listing.entries:
         why = f"all of its files were left out: {_some(sorted(entry.name for entry in listing.entries))}"
         fix = f"tokbin looks for {', '.join(kinds.FORMATS)}; choose other files with --pattern and --format"
     return DataError(Code.NO_INPUT, f"no input files in {path}", why, fix)
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+def _some(files: list[str]) -> str:
+    return ", ".join(files[:3]) + (", ..." if len(files) > 3 else "")

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from tokbin.errors import Code, Issue, bad_argument, needs_extra
+from tokbin.errors import Code, Issue, bad_argument, damaged, needs_extra
+from tokbin.format.last_run import DEFAULT_MAX_SKIPPED, LastRun
 from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import Meta, find_meta
 from tokbin.format.plan import Plan
@@ -42,7 +43,7 @@ def build(
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
-    max_skipped: float = 0.01,
+    max_skipped: float | None = None,
     strict: bool = False,
     observer: Observer | None = None,
     **settings: Any,
@@ -55,7 +56,9 @@ def build(
     """
     began = time.monotonic()
     execution, journal = Execution(executor, workers, address), Journal(observer, strict)
-    if not (isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1):
+    if max_skipped is not None and not (
+        isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
+    ):
         raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
     paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
     source = locate(target)
@@ -68,6 +71,7 @@ def build(
         if earlier not in unfinished and request.settings == earlier.settings and tokenizer is None:
             return _unchanged(source, meta, earlier, journal)  # its inputs may be long gone
         replacing = earlier in unfinished and any(earlier.base.values())
+        journal.note(Issue(Code.RESUMED, "info", f"resuming the build from {', '.join(earlier.inputs[:3])}"))
     else:
         request = Request(paths, tokenizer, Settings.given(settings), engine)
         replacing = False
@@ -78,7 +82,11 @@ def build(
     journal.note(*recipe.issues, *choice.issues)
     journal.check_strict()
 
-    with heartbeat(source / choice.plan.name):
+    folder = source / choice.plan.name
+    if max_skipped is None:
+        max_skipped = LastRun.read(folder).max_skipped if resume else DEFAULT_MAX_SKIPPED
+    LastRun(time.time(), float(max_skipped)).write(folder)
+    with heartbeat(folder):
         schedule = _schedule(source, choice, recipe, journal, max_skipped)
         stats, ran_on = _run(source, schedule, recipe, execution, max_skipped)
         journal.check_strict()
@@ -130,6 +138,8 @@ def _unchanged(source: Location, meta: Meta | None, plan: Plan, journal: Journal
     assert meta
     [published] = [build for build in meta.builds if build.name == plan.name]
     manifests = concurrently(partial(read_manifest, source, published), range(len(published.shards)))
+    if lost := publisher.first_lost_file(source / plan.name, plan, manifests):
+        raise damaged(lost, "it is not there, or not of the size that its manifest says")
     return _result(source, plan, WriteStats.of(manifests), journal, changed=False)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tokbin.errors import Code, ResumeError, StorageError
 from tokbin.format import names
+from tokbin.format.manifest import Manifest
 from tokbin.format.meta import Meta, PublishedBuild, SplitColumns, find_meta
 from tokbin.format.plan import Plan, StoredFile
 from tokbin.storage import Location, concurrently
@@ -33,9 +34,12 @@ def stage(source: Location, plan: Plan, tokenizer_files: dict[str, bytes]) -> No
 
 
 def publish(source: Location, plan: Plan, shards: Shards) -> None:
-    _check_files(source / plan.name, plan, shards)
+    manifests = [shard.manifest for run in shards.values() for shard in run]
+    if lost := first_lost_file(source / plan.name, plan, manifests):
+        raise _vanished(lost)
     swap_in(source, plan, describe(plan, shards))
-    with suppress(StorageError):  # a role may lack the right to list uploads; `clean` reports that
+    with suppress(StorageError):  # a role may lack the right to delete; `clean` reports that
+        (source / plan.name).delete([names.LAST_RUN])
         (source / plan.name).discard_pending()
 
 
@@ -85,16 +89,13 @@ def _without(build: PublishedBuild, splits: list[str]) -> PublishedBuild:
     )
 
 
-def _check_files(build: Location, plan: Plan, shards: Shards) -> None:
+def first_lost_file(build: Location, plan: Plan, manifests: list[Manifest]) -> Location | None:
+    """One that is missing or of the wrong size, if there is any."""
     sizes = {entry.name: entry.size for entry in build.walk()}
-    manifests = [shard.manifest for run in shards.values() for shard in run]
-    for files in (plan.tokenizer_files, *(manifest.files for manifest in manifests)):
-        for name, file in files.items():
-            if sizes.get(name) != file.size:
-                raise _vanished(build / name)
-    for manifest in manifests:
-        if (name := names.manifest_file(manifest.shard)) not in sizes:
-            raise _vanished(build / name)
+    groups = (plan.tokenizer_files, *(manifest.files for manifest in manifests))
+    lost = [name for files in groups for name, file in files.items() if sizes.get(name) != file.size]
+    lost += [name for manifest in manifests if (name := names.manifest_file(manifest.shard)) not in sizes]
+    return build / lost[0] if lost else None
 
 
 def _vanished(path: Location) -> ResumeError:

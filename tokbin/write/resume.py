@@ -9,6 +9,7 @@ from itertools import count
 
 from tokbin.errors import IntegrityError, MissingFileError
 from tokbin.format import names, records
+from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import Cursor, Manifest
 from tokbin.format.meta import Meta
 from tokbin.format.plan import Plan, Unit
@@ -23,17 +24,17 @@ def builds_now(meta: Meta | None, splits: list[str]) -> dict[str, list[str]]:
 
 
 def unfinished_plans(source: Location, meta: Meta | None) -> list[Plan]:
-    """The builds that could still be published, the latest first."""
+    """The builds that could still be published, the one that ran last first."""
     published = {build.name for build in meta.builds} if meta else set()
     found = []
     for name in source.folders():
         path = source / name / names.PLAN
-        if names.BUILD_PATTERN.fullmatch(name) and name not in published and (entry := path.stat()):
+        if names.BUILD_PATTERN.fullmatch(name) and name not in published:
             with suppress(IntegrityError, MissingFileError):  # the same command writes such a plan anew
                 plan = Plan.parse(path.read(), path)
                 if plan.name == name and plan.base == builds_now(meta, list(plan.base)):
-                    found.append((entry.modified, plan))
-    return [plan for _, plan in sorted(found, key=lambda pair: -pair[0])]
+                    found.append(plan)
+    return sorted(found, key=lambda plan: -LastRun.read(source / plan.name).started)
 
 
 def committed_shards(build: Location) -> Shards:

@@ -115,9 +115,14 @@ class Schedule:
     def _is_hopeless(self) -> bool:
         if self._max_skipped == 0:
             return self.n_faults > 0
-        # The total is a guess from the bytes read, hence the margin of three.
-        expected = self.n_records * self._total_bytes / max(self._total_bytes - self.bytes_left, 1)
-        return self.n_left > 0 and self.n_faults > max(3 * self._max_skipped * expected, 1000)
+        if self._max_skipped == 1 or not self.n_left:
+            return False
+        # The total is a guess from the bytes read, so it needs a fair sample and a margin.
+        share_read = 1 - self.bytes_left / max(self._total_bytes, 1)
+        is_far_past = (
+            share_read >= 0.05 and self.n_faults * share_read > 3 * self._max_skipped * self.n_records
+        )
+        return self.n_faults >= 10_000 if is_far_past else self.n_faults == self.n_records >= 1_000_000
 
     def _retry(self, unit: int, error: TokbinError) -> None:
         if error.code not in _WORTH_RETRYING:

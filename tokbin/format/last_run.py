@@ -1,0 +1,27 @@
+"""last-run.json: what `--resume` alone must know of an unfinished build, and its plan may not hold."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tokbin.errors import IntegrityError, MissingFileError
+from tokbin.format import names, records
+from tokbin.storage import Location
+
+DEFAULT_MAX_SKIPPED = 0.01
+
+
+@dataclass(frozen=True)
+class LastRun:
+    started: float = 0.0
+    max_skipped: float = DEFAULT_MAX_SKIPPED
+
+    @classmethod
+    def read(cls, build: Location) -> LastRun:
+        with suppress(IntegrityError, MissingFileError):
+            return records.parse(cls, (build / names.LAST_RUN).read(), build)
+        return cls()
+
+    def write(self, build: Location) -> None:
+        (build / names.LAST_RUN).write(records.dump(self))

@@ -14,4 +14,6 @@ export AWS_EC2_METADATA_DISABLED=true
 run rm -rf demo
 run tokbin build demo/prose --from examples/data/prose --tokenizer openai-community/gpt2 \
     --executor ray --workers 2 --unit-size 64K
-run python -c "import tokbin; prose = tokbin.read_source('demo/prose'); print(prose, prose.doc(0)[:12], prose[:64].reshape(4, 16), sep='\n')"
+run tokbin build demo/code --from examples/data/code --tokenizer openai-community/gpt2
+run cp examples/data/mix.json demo/
+run python -c "import tokbin; print(tokbin.Loader(tokbin.Mixture.from_config('demo'), 8, 4).batch(0))"

@@ -35,6 +35,8 @@ os.environ.update(
 
 from support import free_port, make_texts, wait_until, write_jsonl  # noqa: E402
 
+import tokbin.storage  # noqa: E402
+
 
 def pytest_unconfigure():
     shutil.rmtree(HOME, ignore_errors=True)
@@ -104,7 +106,6 @@ def moto():
 
 
 def new_bucket(endpoint, monkeypatch):
-    import tokbin.storage
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     root = tokbin.storage.locate(f"s3://test-{uuid.uuid4().hex[:12]}")
@@ -144,3 +145,21 @@ def cli(capsys):
         return document
 
     return call
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory, tiny):
+    """Three sources of several shards each, with mix.json naming two. Tests must not change it."""
+
+    folder = tmp_path_factory.mktemp("mixed")
+    for seed, (name, count) in enumerate({"web": 400, "code": 150, "books": 60}.items()):
+        path = write_jsonl(folder / f"{name}.jsonl", make_texts(count, seed))
+        tokbin.build(folder / "corpus" / name, path, tiny, unit_size="16K", shard_size="5K")
+    (folder / "corpus/mix.json").write_text('{"web": 3, "code": 1}')
+    return folder / "corpus"
+
+
+@pytest.fixture
+def mix(corpus):
+
+    return tokbin.Mixture.from_config(corpus)

@@ -23,6 +23,10 @@ from tokbin.errors import (
 
 if TYPE_CHECKING:
     from tokbin.progress import Progress as Progress
+    from tokbin.read.batch import Batch as Batch
+    from tokbin.read.loader import Loader as Loader
+    from tokbin.read.mixture import Mixture as Mixture
+    from tokbin.read.origins import Origin as Origin
     from tokbin.read.source import Source as Source, read_source as read_source
     from tokbin.write.driver import build as build
     from tokbin.write.result import WriteResult as WriteResult, WriteStats as WriteStats
@@ -31,6 +35,10 @@ __version__ = "0.2.0"
 
 _MODULES = {
     "progress": ["Progress"],
+    "read.batch": ["Batch"],
+    "read.loader": ["Loader"],
+    "read.mixture": ["Mixture"],
+    "read.origins": ["Origin"],
     "read.source": ["Source", "read_source"],
     "write.driver": ["build"],
     "write.result": ["WriteResult", "WriteStats"],

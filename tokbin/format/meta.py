@@ -33,14 +33,14 @@ class Vocabulary:
     def width(self) -> int:
         return 2 if self.dtype == "uint16" else 4
 
-    def differences(self, other: Vocabulary) -> list[str]:
+    def differences(self, other: Vocabulary, *, of_storage: bool = True) -> list[str]:
         if self.fingerprint != other.fingerprint:
             mine, theirs = (f"{side.name} ({side.fingerprint[:8]})" for side in (self, other))
             return [f"the tokenizer is {theirs}, not {mine}"]
         pairs = {
             "the EOS id": (self.eos_id, other.eos_id),
             "the BOS id": (self.bos_id, other.bos_id),
-            "the id type": (self.dtype, other.dtype),
+            "the id type": (self.dtype, other.dtype if of_storage else self.dtype),
         }
         return [f"{what} is {theirs}, not {mine}" for what, (mine, theirs) in pairs.items() if mine != theirs]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
+
 from tokbin.errors import bad_argument
 
 
@@ -17,3 +19,9 @@ def whole(name: str, value: Any, least: int | None = None) -> int:
     if least is not None and number < least:
         raise bad_argument(name, value, f"{least} or more")
     return number
+
+
+def generator(rng: object) -> np.random.Generator:
+    if not isinstance(rng, np.random.Generator):
+        raise bad_argument("rng", rng, "a numpy Generator, such as numpy.random.default_rng(0)")
+    return rng

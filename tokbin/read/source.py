@@ -2,64 +2,58 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from functools import partial
-from itertools import accumulate
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokbin.errors import Code, ConfigError, OutOfRangeError, damaged
+from tokbin.errors import Code, CompatibilityError, ConfigError, OutOfRangeError, damaged
 from tokbin.format import names
-from tokbin.format.meta import PublishedBuild, read_meta
-from tokbin.read.arguments import whole
-from tokbin.read.streams import Stream
-from tokbin.storage import Location, PathLike, locate
+from tokbin.format.meta import read_meta
+from tokbin.read.arguments import generator, whole
+from tokbin.read.ends import ends_over
+from tokbin.read.files import MappedFiles, PreadFiles, RemoteFiles
+from tokbin.read.origins import Origin, Origins
+from tokbin.read.shards import Shards
+from tokbin.read.streams import Access, Positions, Stream
+from tokbin.storage import LocalPath, PathLike, locate
 
 Tokens = NDArray[np.unsignedinteger[Any]]
 
 
-class _Shards:
-    """The shards of one split, numbered across its builds."""
-
-    def __init__(self, source: Location, split: str, builds: list[PublishedBuild]) -> None:
-        self.source, self.split, self.builds = source, split, builds
-        self._firsts = [0, *accumulate(len(build.shards) for build in builds)]
-        self.tokens = np.concatenate([np.array(build.splits[split].tokens, np.int64) for build in builds])
-        self.documents = np.concatenate(
-            [np.array(build.splits[split].documents, np.int64) for build in builds]
-        )
-
-    def find(self, shard: int) -> tuple[PublishedBuild, int]:
-        number = bisect_right(self._firsts, shard) - 1
-        return self.builds[number], shard - self._firsts[number]
-
-    def path(self, kind: str, shard: int) -> Location:
-        build, index = self.find(shard)
-        return self.source / build.name / names.split_file(self.split, build.shards[index], kind)
-
-
 class Source:
-    """Opening reads meta.json alone. What is read comes back as a new array, never as a view of a file."""
+    """Opening reads meta.json alone. What is read comes back as a new array, never as a view of a file.
 
-    def __init__(self, path: PathLike, split: str = "train") -> None:
+    `mmap=False` reads local files with pread, which suits network file systems and keeps RSS flat.
+    """
+
+    def __init__(self, path: PathLike, split: str = "train", *, mmap: bool = True) -> None:
         location = locate(path)
-        self.path, self.split = location.public, split
+        self.path, self.name, self.split = location.public, location.name, split
         self.meta = read_meta(location)
         if split not in self.meta.splits:
             why, fix = f"it has {', '.join(self.meta.splits)}", "pass one of those as split"
             raise ConfigError(Code.NO_SUCH_SPLIT, f"{location} has no split {split!r}", why, fix)
         self.dtype = np.dtype(self.meta.vocabulary.dtype)
-        shards = self._shards = _Shards(location.resolved(), split, self.meta.builds_of(split))
-        self._tokens = Stream(partial(shards.path, names.TOKENS), shards.tokens, self.dtype.name)
-        self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64")
+        self.is_remote = not isinstance(location, LocalPath)
+        self.is_mapped = mmap and not self.is_remote
+
+        access: Access = RemoteFiles if self.is_remote else MappedFiles if mmap else PreadFiles
+        shards = self._shards = Shards(location.resolved(), split, self.meta.builds_of(split))
+        self.stream = Stream(partial(shards.path, names.TOKENS), shards.tokens, self.dtype.name, access)
+        self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
+        self._origins = Origins(shards)
+        self._length = len(self.stream)
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return self._length
 
     def __repr__(self) -> str:
         return f"<Source {self.path} {self.split}: {len(self):,} tokens, {self.n_docs:,} documents>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._shards.source, self.name, self.split, self.is_mapped, self.fingerprint)
 
     @property
     def n_docs(self) -> int:
@@ -69,35 +63,80 @@ class Source:
     def n_shards(self) -> int:
         return int(np.count_nonzero(self._shards.documents))
 
+    @property
+    def fingerprint(self) -> str:
+        """Equal for copies of the same data, wherever they lie."""
+        return self._shards.fingerprint
+
     @overload
-    def __getitem__(self, where: SupportsIndex) -> np.unsignedinteger[Any]: ...
+    def __getitem__(self, where: SupportsIndex) -> int: ...
     @overload
     def __getitem__(self, where: slice) -> Tokens: ...
     def __getitem__(self, where: SupportsIndex | slice) -> Any:
         if not isinstance(where, slice):
-            return self._tokens.read(self._index("token", where, len(self)), 1)[0]
+            return int(self.stream.read(self._index("token", where, len(self)), 1)[0])
         positions = range(*where.indices(len(self)))
         if not positions:
             return np.empty(0, self.dtype)
         low, high = sorted((positions[0], positions[-1]))
-        return self._tokens.read(low, high - low + 1)[:: positions.step]
+        return self.stream.read(low, high - low + 1)[:: positions.step]
 
     def window(self, start: SupportsIndex, length: SupportsIndex) -> Tokens:
         """Unlike a slice, it is an error for a window to pass the end."""
-        start, length = whole("start", start), whole("length", length, 0)
-        if not 0 <= start <= len(self) - length:
-            raise self._out_of_range(f"window of {length:,} tokens at {start:,}", f"{len(self):,} tokens")
-        return self._tokens.read(start, length)
+        return self.stream.read(*self._checked_window(start, length))
+
+    def sample_windows(self, n: SupportsIndex, block_size: SupportsIndex, rng: np.random.Generator) -> Tokens:
+        """Shape (n, block_size), from starts drawn evenly and with replacement."""
+        block_size = whole("block_size", block_size, 1)
+        return self.stream.windows(self.draw_starts(whole("n", n, 0), block_size, rng), block_size)
+
+    def draw_starts(self, n: int, length: int, rng: np.random.Generator) -> Positions:
+        self.check_holds(length)
+        return generator(rng).integers(0, self._length - length + 1, size=n)
+
+    def check_holds(self, length: int) -> None:
+        if length > self._length:
+            why = f"its {self.split} split has {len(self):,} tokens"
+            what = f"{self.path} is too short for a window of {length:,} tokens"
+            raise OutOfRangeError(Code.OUT_OF_RANGE, what, why, "use a smaller block_size, or more data")
 
     def doc(self, i: SupportsIndex) -> Tokens:
         """Document i, with its BOS and EOS."""
-        i = self._index("document", i, self.n_docs)
-        shard = int(self._ends.file_of(i))
-        is_first = i == self._ends.starts[shard]
-        start, stop = (0, *self._ends.read(i, 1).tolist()) if is_first else self._ends.read(i - 1, 2).tolist()
+        i, shard, index = self._find_document(i)
+        start, stop = self._ends.read(i - 1, 2).tolist() if index else (0, *self._ends.read(i, 1).tolist())
         if not 0 <= start <= stop <= self._shards.tokens[shard]:
             raise damaged(self._shards.path(names.ENDS, shard), "a document lies outside its shard")
-        return self._tokens.read(int(self._tokens.starts[shard]) + start, stop - start)
+        return self.stream.read(int(self.stream.starts[shard]) + start, stop - start)
+
+    def origin(self, i: SupportsIndex) -> Origin:
+        """The input file and line that document i came from."""
+        return self._origins.of(*self._find_document(i))
+
+    def id_of_doc(self, i: SupportsIndex) -> str | None:
+        """For a document from a file, "relative/path:line" with lines counted from 0."""
+        return self.origin(i).id
+
+    def docs_in(self, start: SupportsIndex, length: SupportsIndex) -> tuple[range, Positions]:
+        """The documents that a window touches, and where each ends, counted from the window's start."""
+        start, length = self._checked_window(start, length)
+        documents, parts = [], [np.zeros(0, np.int64)]
+        for shard, first, stop in self.stream.spans(start, length):
+            document, ends = ends_over(self._shards, self._ends, shard, first, stop)
+            documents += [document, document + len(ends)]
+            parts.append(ends + (int(self.stream.starts[shard]) - start))
+        return range(documents[0], documents[-1]) if documents else range(0), np.concatenate(parts)
+
+    def _find_document(self, i: SupportsIndex) -> tuple[int, int, int]:
+        """Its number in the split, its shard, and its number in the shard."""
+        i = self._index("document", i, self.n_docs)
+        shard = int(self._ends.file_of(i))
+        return i, shard, i - int(self._ends.starts[shard])
+
+    def _checked_window(self, start: SupportsIndex, length: SupportsIndex) -> tuple[int, int]:
+        start, length = whole("start", start), whole("length", length, 0)
+        if not 0 <= start <= len(self) - length:
+            raise self._out_of_range(f"window of {length:,} tokens at {start:,}", f"{len(self):,} tokens")
+        return start, length
 
     def _index(self, noun: str, index: SupportsIndex, count: int) -> int:
         number = whole(f"a {noun}'s index", index)
@@ -110,5 +149,16 @@ class Source:
         return OutOfRangeError(Code.OUT_OF_RANGE, f"{self.path} has no {thing}", why, "stay within that")
 
 
-def read_source(path: PathLike, split: str = "train") -> Source:
-    return Source(path, split)
+def read_source(path: PathLike, split: str = "train", *, mmap: bool = True) -> Source:
+    return Source(path, split, mmap=mmap)
+
+
+def _reopen(path: PathLike, name: str, split: str, mmap: bool, fingerprint: str) -> Source:
+    source = Source(path, split, mmap=mmap)
+    source.name = name
+    if source.fingerprint != fingerprint:
+        why = "it was overwritten or appended to since it was pickled"
+        raise CompatibilityError(
+            Code.OTHER_DATA, f"{path} has changed", why, "open it again in every process"
+        )
+    return source

@@ -2,69 +2,74 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokbin.errors import MissingFileError, damaged
-from tokbin.read.mapped import map_file
+from tokbin.read.files import Buffer, MappedFiles, PreadFiles, RemoteFiles
 from tokbin.storage import Location
-from tokbin.storage.local import explained
 
-MOST_MAPS = 16384  # for the process; Linux allows 65,530 by default
-
-_maps_in_use: deque[tuple[dict[int, memoryview], int]] = deque()
+Positions = NDArray[np.int64]
+Access = type[MappedFiles] | type[PreadFiles] | type[RemoteFiles]
 
 
 class Stream:
-    def __init__(self, path_of: Callable[[int], Location], counts: NDArray[np.int64], dtype: str) -> None:
+    def __init__(
+        self, path_of: Callable[[int], Location], counts: Positions, dtype: str, access: Access
+    ) -> None:
         self.dtype = np.dtype(dtype).newbyteorder("<")
         self.starts = np.concatenate([[0], np.cumsum(counts)])  # of each file, then the total
-        self._path_of = path_of
-        self._maps: dict[int, memoryview] = {}
+        self._stops = self.starts[1:]
+        width = self._width = self.dtype.itemsize
+        self._files = access(lambda file: (path_of(file), int(counts[file]) * width))
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def __del__(self) -> None:
-        self._maps.clear()
-
     def file_of(self, position: Any) -> Any:
-        """Of several files that start there, the last: the others are empty."""
-        return self.starts.searchsorted(position, "right") - 1
+        return self._stops.searchsorted(position, "right")
 
-    def read(self, start: int, length: int) -> NDArray[Any]:
-        return np.frombuffer(bytearray().join(self._pieces(start, length)), self.dtype)
-
-    def _pieces(self, start: int, length: int) -> list[memoryview]:
-        pieces, width = [], self.dtype.itemsize
+    def spans(self, start: int, length: int) -> list[tuple[int, int, int]]:
+        """The file, start and stop of each part of a stretch."""
+        spans = []
         while length:
             file = int(self.file_of(start))
             offset = start - int(self.starts[file])
-            count = min(length, int(self.starts[file + 1]) - start)
-            pieces.append(
-                (self._maps.get(file) or self._map(file))[offset * width : (offset + count) * width]
-            )
+            count = min(length, int(self._stops[file]) - start)
+            spans.append((file, offset, offset + count))
             start, length = start + count, length - count
-        return pieces
+        return spans
 
-    def _map(self, file: int) -> memoryview:
-        path, size = self._path_of(file), int(self.starts[file + 1] - self.starts[file]) * self.dtype.itemsize
-        try:
-            with explained(path), open(str(path), "rb", buffering=0) as opened:
-                if (found := os.fstat(opened.fileno()).st_size) != size:
-                    raise damaged(path, f"it has {found:,} bytes, and meta.json says {size:,}")
-                view = self._maps[file] = map_file(opened.fileno(), size, path)
-        except MissingFileError:
-            raise damaged(path, "meta.json names it, but it is not there") from None
-        _maps_in_use.append((self._maps, file))
-        with suppress(IndexError):
-            while len(_maps_in_use) > MOST_MAPS:
-                maps, oldest = _maps_in_use.popleft()
-                maps.pop(oldest, None)
-        return view
+    def read(self, start: int, length: int) -> NDArray[Any]:
+        return np.frombuffer(bytearray().join(self._files.read(self._ranges(start, length))), self.dtype)
+
+    def windows(self, starts: Positions, length: int) -> NDArray[Any]:
+        return np.frombuffer(bytearray().join(self.rows(starts, length)), self.dtype).reshape(-1, length)
+
+    def rows(self, starts: Positions, length: int) -> list[Buffer]:
+        """Each window's bytes. Joining views copies them in one C loop, which beats any numpy gather."""
+        files = self._stops.searchsorted(starts, "right")
+        offsets = (starts - self.starts[files]) * self._width
+        size = length * self._width
+        ranges = [(file, at, at + size) for file, at in zip(files.tolist(), offsets.tolist(), strict=True)]
+        crossing = (self._stops[files] - starts < length).nonzero()[0].tolist()
+        if not crossing:
+            return self._files.read(ranges)
+
+        owners = []
+        for row in crossing:
+            ranges[row], *rest = self._ranges(int(starts[row]), length)
+            ranges += rest
+            owners += [row] * len(rest)
+        pieces = self._files.read(ranges)
+        rows = pieces[: len(starts)]
+        for row, piece in zip(owners, pieces[len(starts) :], strict=True):
+            rows[row] = b"".join((rows[row], piece))
+        return rows
+
+    def _ranges(self, start: int, length: int) -> list[tuple[int, int, int]]:
+        return [
+            (file, first * self._width, stop * self._width) for file, first, stop in self.spans(start, length)
+        ]

@@ -84,6 +84,10 @@ class Location(ABC):
         """The content, and the token that `swap` takes to replace just that content."""
 
     @abstractmethod
+    def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
+        """Those bytes, or as many of them as there are, and the size of the whole file."""
+
+    @abstractmethod
     def open(self, size: int, version: str) -> BinaryIO:
         """A seekable reader that raises as soon as the file is not the one that was listed."""
 

@@ -104,6 +104,11 @@ class LocalPath(Location):
         data = self.read()
         return data, hashlib.sha256(data).hexdigest()
 
+    def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
+        with explained(self), open(self.path, "rb") as file:
+            file.seek(start)
+            return file.read(stop - start), os.fstat(file.fileno()).st_size
+
     def open(self, size: int, version: str) -> BinaryIO:
         with explained(self):
             return io.BufferedReader(_PinnedFile(self, size, version))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import smart_open.s3
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from tokbin.errors import MissingFileError, bad_argument
 from tokbin.storage.base import Entry, Location, PendingFile, changed_while_read, concurrently
@@ -20,6 +20,7 @@ from tokbin.storage.s3_upload import Upload, body
 
 # Each range is one GET. Bounded ones spare the store from sending a tail that nobody reads.
 RANGE_BYTES = 64 << 20
+BODY_ATTEMPTS = 6
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 logging.getLogger("smart_open").addHandler(logging.NullHandler())
@@ -88,8 +89,20 @@ class S3Path(Location):
 
     def read_versioned(self) -> tuple[bytes, str]:
         with explained(self):
-            answer = self.store.client.get_object(**self._object)
-            return answer["Body"].read(), answer["ETag"]
+            data, answer = self._get()
+        return data, answer["ETag"]
+
+    def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
+        with explained(self):
+            try:
+                data, answer = self._get(Range=f"bytes={start}-{stop - 1}")
+            except ClientError as error:
+                if error_code(error) != "InvalidRange":
+                    raise
+                return b"", self.store.client.head_object(**self._object)["ContentLength"]
+        if "ContentRange" not in answer:  # HTTP lets a server send it all instead
+            return data[start:stop], len(data)
+        return data, int(answer["ContentRange"].rpartition("/")[2])
 
     def open(self, size: int, version: str) -> BinaryIO:
         return io.BufferedReader(_PinnedObject(self, size, version))
@@ -134,6 +147,17 @@ class S3Path(Location):
     @property
     def _object(self) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.key}
+
+    def _get(self, **arguments: str) -> tuple[bytes, dict[str, Any]]:
+        """boto3 retries a request, but not a body that breaks off."""
+        attempts_left = BODY_ATTEMPTS
+        while True:
+            answer = self.store.client.get_object(**self._object, **arguments)
+            try:
+                return answer["Body"].read(), answer
+            except BotoCoreError:
+                if not (attempts_left := attempts_left - 1):
+                    raise
 
     def _pages(self, call: str, prefix: str = "", **arguments: str) -> Iterator[dict[str, Any]]:
         with explained(self):

@@ -1,0 +1,1 @@
+"""Reading: `python -m benchmarks.read`."""

@@ -1,0 +1,125 @@
+import json
+import os
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, fails, free_port
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from tokbin import CompatibilityError, ConfigError, Loader, Mixture
+from tokbin.adapters.torch import LoaderDataset, MixtureDataset, WindowDataset, batches
+from tokbin.errors import Code
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create", "ignore:'set_vital' is deprecated"
+)
+
+
+def make(mix, **options):
+    return Loader(mix, 16, 4, total_steps=30, **options)
+
+
+def seen(items):
+    return [(item["step"], item["inputs"].tolist()) for item in items]
+
+
+@pytest.fixture
+def expected(mix):
+    return [(batch.step, batch.inputs.tolist()) for batch in make(mix)]
+
+
+def test_window_dataset(mix):
+    source = mix.sources[1]
+    items = list(WindowDataset(source, 100, stride=70))
+    assert items[0].dtype == torch.int64
+    assert [item.tolist() for item in items] == [
+        source[at : at + 100].tolist() for at in range(0, len(source) - 99, 70)
+    ]
+
+
+def test_mixture_dataset_under_spawned_workers(mix):
+    dataset = MixtureDataset(mix, 16, length=6, seed=9)
+    [batch] = DataLoader(dataset, batch_size=6, num_workers=1, multiprocessing_context="spawn")
+    rngs = [np.random.default_rng(np.random.SeedSequence(9, spawn_key=(i,))) for i in range(6)]
+    assert batch.tolist() == [mix.batch(1, 16, rng)[0].tolist() for rng in rngs]
+
+
+@pytest.mark.parametrize("mmap", [True, False])
+def test_order_and_resume_with_other_worker_counts(corpus, expected, mmap):
+    mix, items, state = Mixture.from_config(corpus, mmap=mmap), [], None
+    for workers, count in [(2, 7), (0, 4), (3, None)]:
+        loader = make(mix)
+        if state:
+            loader.load_state_dict(state)
+        items += islice(batches(loader, num_workers=workers), count)
+        state = loader.state_dict()
+    assert seen(items) == expected
+
+
+def test_a_loader_behind_a_plain_dataloader_does_not_guess_its_step(mix):
+    loader = make(mix)
+    item = next(iter(DataLoader(LoaderDataset(loader, boundaries=True), batch_size=None)))
+    assert item["cu_seqlens"].dtype == torch.int32
+    assert item["positions"].tolist() == make(mix).batch(0).positions.tolist()
+    with fails(ConfigError, Code.BAD_ARGUMENT, "step="):
+        loader.state_dict()
+    assert loader.state_dict(item["step"] + 1)["step"] == 1
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_stateful_dataloader_resumes_again_and_again(mix, expected, workers):
+    items, state = [], None
+    for count in (1, 7, 5, None):
+        data = StatefulDataLoader(LoaderDataset(make(mix)), batch_size=None, num_workers=workers)
+        if state:
+            data.load_state_dict(state)
+        items += islice(data, count)
+        state = data.state_dict()
+    assert seen(items) == expected
+
+
+def test_stateful_workers_refuse_other_weights(corpus, mix):
+    data = StatefulDataLoader(LoaderDataset(make(mix)), batch_size=None, num_workers=2)
+    list(islice(data, 5))
+    other = StatefulDataLoader(
+        LoaderDataset(make(Mixture(corpus, {"web": 1}))), batch_size=None, num_workers=2
+    )
+    other.load_state_dict(data.state_dict())
+    with pytest.raises(CompatibilityError, match="other weights"):
+        next(iter(other))
+
+
+def test_two_ranks_over_gloo_make_up_the_global_batch(corpus, expected):
+    environment = os.environ | {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "2",
+    }
+    command = [sys.executable, Path(__file__).with_name("gather_ranks.py"), corpus]
+    ranks = [
+        subprocess.Popen(
+            command, env=environment | {"RANK": rank, "GLOO_SOCKET_IFNAME": "lo"}, stdout=subprocess.PIPE
+        )
+        for rank in "01"
+    ]
+    for printed, _ in [rank.communicate(timeout=120) for rank in ranks]:
+        assert json.loads(printed.splitlines()[-1]) == [inputs for _, inputs in expected]
+
+
+def test_the_example_learns_and_resumes_to_the_same_losses(corpus, tmp_path):
+    def train(checkpoint, *flags):
+        script = [sys.executable, ROOT / "examples/train_tiny_gpt.py", corpus, "--steps=30", "--device=cpu"]
+        printed = subprocess.check_output(
+            [*script, f"--checkpoint={tmp_path / checkpoint}", *flags], text=True
+        )
+        return [float(line.split()[-1]) for line in printed.splitlines() if line.startswith("step")]
+
+    losses = train("whole")
+    assert len(losses) == 30 and losses[-1] < 0.7 * losses[0]
+    assert train("parts", "--stop-after=11") + train("parts") == losses

@@ -1,0 +1,217 @@
+"""Batches for a trainer: every window once an epoch, the same at any world size, resumed exactly."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from typing import Any, SupportsIndex
+
+from tokbin.errors import Code, ConfigError, OutOfRangeError, bad_argument
+from tokbin.format.mix import checked_weights, shares_of
+from tokbin.read.arguments import whole
+from tokbin.read.batch import Batch, origins_in
+from tokbin.read.mixture import Mixture
+from tokbin.read.order import Order, Phase
+from tokbin.read.origins import Origin
+from tokbin.read.rank_reader import RankReader
+from tokbin.read.source import Source
+from tokbin.read.state import STATE_VERSION, SourceMark, State
+
+MOST_ROWS = 1 << 62
+
+
+class Loader:
+    """Window k of a source starts at token k * block_size and holds block_size + 1 tokens.
+
+    `batch_size` is global, and each rank gets a contiguous slice. `rank` and `world_size` default to
+    torchrun's variables. `schedule` maps steps to the weights that hold from then on. `shuffle_block`
+    keeps that many adjacent windows close in the order, so that remote reads are large. Iteration ends at
+    `total_steps`, if given. `prefetch_bytes` bounds what is read ahead from sources that are not mapped.
+    """
+
+    step: int  # the next to be consumed
+    is_lent: bool  # to a dataset, whose workers consume batches without this object's knowing
+    _epoch_limit: int
+    _reader: RankReader | None
+
+    def __init__(
+        self,
+        data: Source | Mixture,
+        block_size: SupportsIndex,
+        batch_size: SupportsIndex,
+        *,
+        seed: SupportsIndex = 0,
+        rank: SupportsIndex | None = None,
+        world_size: SupportsIndex | None = None,
+        shuffle: bool = True,
+        shuffle_block: SupportsIndex = 1,
+        schedule: Mapping[int, Mapping[str, float]] | None = None,
+        total_steps: SupportsIndex | None = None,
+        max_epochs: float | None = None,
+        prefetch_bytes: SupportsIndex = 64 << 20,
+    ) -> None:
+        self.block_size, self.batch_size = (
+            whole("block_size", block_size, 1),
+            whole("batch_size", batch_size, 1),
+        )
+        self.rank, self.world_size = _place_in_world(rank, world_size)
+        if self.batch_size % self.world_size:
+            raise bad_argument("batch_size", batch_size, f"a multiple of the world size, {self.world_size}")
+        if max_epochs is not None and not (
+            isinstance(max_epochs, numbers.Real) and 0 < max_epochs < math.inf
+        ):
+            raise bad_argument("max_epochs", max_epochs, "a positive number")
+        self.total_steps = None if total_steps is None else whole("total_steps", total_steps, 0)
+        self.max_epochs = max_epochs
+        self._prefetch_bytes = whole("prefetch_bytes", prefetch_bytes, 0)
+
+        self._sources, weights = _sources_and_weights(data, schedule or {})
+        marks = []
+        for name, source in self._sources.items():
+            source.check_holds(self.block_size + 1)
+            key = (
+                name if isinstance(data, Mixture) else ""
+            )  # a lone source's order does not follow its folder
+            marks.append(SourceMark(key, name, source.fingerprint, (len(source) - 1) // self.block_size))
+        keys = {mark.name: mark.key for mark in marks}
+        phases = [
+            Phase(step, self.batch_size, {keys[name]: share for name, share in weights[step].items()})
+            for step in sorted(weights)
+        ]
+        settings = (
+            whole("seed", seed),
+            self.block_size,
+            bool(shuffle),
+            whole("shuffle_block", shuffle_block, 1),
+        )
+        self._as_made = State(STATE_VERSION, 0, *settings, marks, phases)
+        self._adopt(self._as_made)
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Goes on from `step`."""
+        while self.total_steps is None or self.step < self.total_steps:
+            yield self.batch(self.step)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_reader": None}
+
+    def batch(self, step: SupportsIndex) -> Batch:
+        """This rank's rows of any step, which then counts as the last one consumed."""
+        step = self._checked_step(step)
+        if self._reader is None:
+            end = min(self._epoch_limit, MOST_ROWS if self.total_steps is None else self.total_steps)
+            sources = {mark.key: (mark.name, self._sources.get(mark.name)) for mark in self._state.sources}
+            place = (self.rank, self.world_size)
+            self._reader = RankReader(self._order, sources, self.block_size, place, self._prefetch_bytes, end)
+        batch = self._reader.batch(step)
+        self.step, self.is_lent = step + 1, False
+        return batch
+
+    def origins(self, step: SupportsIndex, row: SupportsIndex) -> list[Origin]:
+        """The documents and input files behind a row of the global batch, whichever rank had it."""
+        step, row = self._checked_step(step), whole("row", row, 0)
+        if row >= (size := self._order.phases[self._order.phase_at(step)].batch_size):
+            raise bad_argument("row", row, f"less than the step's batch size, {size}")
+        [[number]], [[window]] = self._order.rows(range(step, step + 1), range(row, row + 1))
+        [name] = [mark.name for mark in self._state.sources if mark.key == self._order.keys[number]]
+        if name not in self._sources:
+            raise RankReader.source_gone(name, step)
+        return origins_in(self._sources[name], int(window) * self.block_size, self.block_size + 1)
+
+    def epochs(self, tokens: float) -> dict[str, float]:
+        """How many epochs of each source a budget of tokens means, counted from step 0 over all ranks."""
+        if not (isinstance(tokens, numbers.Real) and 0 <= tokens < MOST_ROWS):
+            raise bad_argument("tokens", tokens, "a number, 0 or more")
+        return self._epochs_of(self._order.counts(*self._order.step_of(math.ceil(tokens / self.block_size))))
+
+    def steps_for(self, epochs: float = 1) -> int:
+        """The most steps that take no source past this many epochs."""
+
+        def is_past(step: int) -> bool:
+            return max(self._epochs_of(self._order.counts(step)).values()) > epochs
+
+        return bisect_left(range(self._last_step), True, key=is_past) - 1
+
+    def state_dict(self, step: SupportsIndex | None = None) -> dict[str, Any]:
+        """Small JSON, the same on every rank. `step` is the next to run; by default, `self.step`."""
+        if step is None and self.is_lent:
+            why = "a LoaderDataset reads for it, perhaps in other processes"
+            fix = 'pass step=item["step"] + 1 for the last item used, or iterate with adapters.torch.batches'
+            raise ConfigError(Code.BAD_ARGUMENT, "this loader does not know what was consumed", why, fix)
+        return self._state.to_dict(self.step if step is None else whole("step", step, 0))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """From the saved step on, this loader's own weights, batch size and world size hold."""
+        self._adopt(self._as_made.resumed_from(state))
+
+    @property
+    def changed_on_resume(self) -> bool:
+        """Whether the loaded state was saved under other weights or another batch size, unscheduled."""
+        resumed_at = self._state.step
+        return self._order.phases[self._order.phase_at(resumed_at)].step == resumed_at and all(
+            phase.step != resumed_at for phase in self._as_made.phases
+        )
+
+    def _adopt(self, state: State) -> None:
+        n_windows = {mark.key: mark.n_windows for mark in state.sources}
+        self._order = Order(
+            state.phases, n_windows, state.seed, state.shuffle_block if state.shuffle else None
+        )
+        self._state, self.step, self.is_lent = state, state.step, False
+        self._reader = None
+        self._last_step = MOST_ROWS // max(phase.batch_size for phase in state.phases)
+        self._epoch_limit = self._last_step if self.max_epochs is None else self.steps_for(self.max_epochs)
+        if self.total_steps:
+            self._checked_step(self.total_steps - 1)
+
+    def _epochs_of(self, counts: dict[str, int]) -> dict[str, float]:
+        return {mark.name: counts[mark.key] / mark.n_windows for mark in self._state.sources}
+
+    def _checked_step(self, step: SupportsIndex) -> int:
+        step = whole("step", step, 0)
+        if step >= self._last_step:
+            raise bad_argument("step", step, f"less than {self._last_step:,}")
+        if step >= self._epoch_limit:
+            name, epochs = max(
+                self._epochs_of(self._order.counts(step + 1)).items(), key=lambda pair: pair[1]
+            )
+            raise OutOfRangeError(
+                Code.TOO_MANY_EPOCHS,
+                f"{step + 1:,} steps need {epochs:.4g} epochs of the source {name!r}",
+                f"max_epochs={self.max_epochs:g} allows {self._epoch_limit:,} steps",
+                "lower its weight or the steps, add data, or raise max_epochs",
+            )
+        return step
+
+
+def _sources_and_weights(
+    data: Source | Mixture, schedule: Mapping[int, Mapping[str, float]]
+) -> tuple[dict[str, Source], dict[int, dict[str, float]]]:
+    if isinstance(data, Source) and not schedule:
+        return {data.name: data}, {0: {data.name: 1.0}}
+    if not isinstance(data, Mixture):
+        raise bad_argument(
+            "data", data, "a Mixture" if schedule else "a Source from read_source, or a Mixture"
+        )
+    weights = {0: dict(zip(data.names, data.weights, strict=True))}
+    for step, given in schedule.items():
+        weights[whole("a step of the schedule", step, 0)] = shares_of(checked_weights(given, f"step {step}"))
+    names = dict.fromkeys(name for shares in weights.values() for name in shares)
+    return {name: data.open(name) for name in names}, weights
+
+
+def _place_in_world(rank: SupportsIndex | None, world_size: SupportsIndex | None) -> tuple[int, int]:
+    def from_environment(name: str, default: int) -> Any:
+        value = os.environ.get(name, str(default))
+        return int(value) if value.isdecimal() else value
+
+    size = whole("world_size", from_environment("WORLD_SIZE", 1) if world_size is None else world_size, 1)
+    if rank is None and size > 1 and "RANK" not in os.environ:
+        raise bad_argument("rank", None, "given, or every rank would get the same rows")
+    number = whole("rank", (from_environment("RANK", 0) if size > 1 else 0) if rank is None else rank, 0)
+    if number >= size:
+        raise bad_argument("rank", number, f"less than the world size, {size}")
+    return number, size

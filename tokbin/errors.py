@@ -54,6 +54,17 @@ class Code(StrEnum):
     DAMAGED_FILE = "TB-503"
     OLD_SCHEMA = "TB-504"
     NEWER_SCHEMA = "TB-505"
+    SOURCE_IN_USE = "TB-506"
+    SUSPECT = "TB-507"
+    CANNOT_REPAIR = "TB-508"
+    CANNOT_MIGRATE = "TB-509"
+    # 52x: packs and exports
+    NOT_A_PACK = "TB-521"
+    DAMAGED_PACK = "TB-522"
+    TARGET_EXISTS = "TB-523"
+    PACK_REMARK = "TB-524"
+    CANNOT_EXPORT = "TB-525"
+    EXPORT_REMARK = "TB-526"
     # 55x: mixing and loading
     BAD_MIX = "TB-551"
     NO_SUCH_SOURCE = "TB-552"

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import pkgutil
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 import tokbin
-from tokbin.cli import build
+from tokbin.cli import commands
 from tokbin.cli.console import Console, Interrupted
 from tokbin.errors import Code, ConfigError, TokbinError, as_tokbin_error
 
-COMMANDS = (build,)
 EVERY_COMMAND = "Every command takes --json, --no-color and --strict."
 
 app = typer.Typer(
@@ -21,8 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in COMMANDS:
-    name = module.__name__.rpartition(".")[2]
+for _, name, _ in pkgutil.iter_modules(commands.__path__):
+    module = importlib.import_module(f"{commands.__name__}.{name}")
     examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
     app.command(name, epilog=f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}")(module.command)
 

@@ -22,6 +22,9 @@ ORIGINS = "origins"
 BUILD_PATTERN = re.compile(r"[0-9a-f]{16}")
 SPLIT_PATTERN = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 SHARD_PATTERN = re.compile(r"(\d{5,})-(\d{2,})")
+BUILD_FILE_PATTERN = re.compile(
+    r"(plan|heartbeat|last-run)\.json|tokenizer/tokenizer\w*\.json|(\w+-)?\d{5,}-\d{2,}\.[a-z.]+|.*\.tokbin-tmp"
+)
 
 
 def shard_name(unit: int, number: int) -> str:

@@ -1,0 +1,1 @@
+"""A corpus after its build: inspecting, verifying, cleaning, moving and exporting it."""

@@ -1,0 +1,61 @@
+"""What a corpus and a source consist of."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tokbin.errors import Code, FormatError
+from tokbin.format import names
+from tokbin.format.manifest import Manifest, read_manifest
+from tokbin.format.meta import Meta, PublishedBuild
+from tokbin.format.plan import StoredFile, read_plan
+from tokbin.storage import Location, concurrently
+
+
+def build_folders(source: Location) -> list[str]:
+    """Published or not. A folder that only has such a name is not one: `rm` goes by this."""
+
+    def is_build(name: str) -> bool:
+        return all(names.BUILD_FILE_PATTERN.fullmatch(entry.name) for entry in (source / name).walk())
+
+    candidates = [name for name in source.folders() if names.BUILD_PATTERN.fullmatch(name)]
+    return [name for name in candidates if (source / name / names.PLAN).stat() or is_build(name)]
+
+
+def is_source(path: Location) -> bool:
+    """Finished or not, and of any schema."""
+    return (path / names.META).stat() is not None or bool(build_folders(path))
+
+
+def source_names(corpus: Location) -> list[str]:
+    folders = [name for name in corpus.folders() if not name.startswith(".")]
+    found = concurrently(lambda name: is_source(corpus / name), folders)
+    return [name for name, is_one in zip(folders, found, strict=True) if is_one]
+
+
+def sources_at(path: Location) -> list[Location]:
+    """The path itself if it is a source, and otherwise the sources in it."""
+    if is_source(path):
+        return [path]
+    if found := source_names(path):
+        return [path / name for name in found]
+    why = "it holds no meta.json, and nor does any folder in it"
+    raise FormatError(Code.NOT_A_SOURCE, f"{path} is neither a source nor a corpus", why, "check the path")
+
+
+def manifests_of(source: Location, build: PublishedBuild) -> list[Manifest]:
+    return concurrently(partial(read_manifest, source, build), range(len(build.shards)))
+
+
+def published_files(source: Location, meta: Meta) -> dict[str, StoredFile]:
+    """Every file that meta.json leads to, by its path within the source, and each before any that names it."""
+    files: dict[str, StoredFile] = {}
+    for build in meta.builds:
+        plan, manifests = read_plan(source, build), manifests_of(source, build)
+        sizes = {entry.name: entry.size for entry in (source / build.name).walk(depth=1)}
+        found = {**plan.tokenizer_files, names.PLAN: StoredFile.of(plan.data)}
+        for manifest, sha256 in zip(manifests, build.manifest_sha256, strict=True):
+            name = names.manifest_file(manifest.shard)
+            found |= {**manifest.files, name: StoredFile(sizes[name], sha256)}
+        files |= {f"{build.name}/{name}": file for name, file in found.items()}
+    return files

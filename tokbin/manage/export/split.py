@@ -1,0 +1,140 @@
+"""One split's documents in the order of the export, cut into the parts that become files."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from tokbin.errors import Code, StorageError, damaged
+from tokbin.format import names
+from tokbin.read.files import MappedFiles, PreadFiles, RemoteFiles
+from tokbin.read.shards import Shards
+from tokbin.read.shuffle import key_of, permute
+from tokbin.read.source import Tokens
+from tokbin.read.streams import Access, Positions, Stream
+from tokbin.storage import LocalPath, Location
+
+CHUNK_TOKENS = 4 << 20
+CHUNK_DOCUMENTS = 1 << 16
+SHUFFLED_PART_TOKENS = 256 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    """Whole documents. Its chunks must be taken before the next part is."""
+
+    numbers: Positions  # of its documents, in the split
+    ends: Positions
+    chunks: Iterator[Tokens]
+    stored: Location | None = None  # a file with just these tokens
+
+
+class Split:
+    def __init__(self, shards: Shards, dtype: str, seed: int | None, advance: Callable[[int], None]) -> None:
+        self.name, self.dtype, self.advance = shards.split, np.dtype(dtype), advance
+        self._shards, self._seed = shards, seed
+        self._is_local = isinstance(shards.source, LocalPath)
+        access: Access = PreadFiles if self._is_local else RemoteFiles
+        self._tokens = Stream(partial(shards.path, names.TOKENS), shards.tokens, dtype, access)
+        self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
+        self._filled: list[int] = shards.tokens.nonzero()[0].tolist()
+        self.n_tokens, self.n_docs = len(self._tokens), len(self._ends)
+
+    @property
+    def summary(self) -> dict[str, object]:
+        return {"tokens": self.n_tokens, "documents": self.n_docs, "fingerprint": self._shards.fingerprint}
+
+    @property
+    def only_file(self) -> Location | None:
+        """The stored file that holds all the tokens in order, if there is one."""
+        return self._stored(self._filled[0]) if self._seed is None and len(self._filled) == 1 else None
+
+    def has_document_of(self, tokens: int) -> bool:
+        large = (self._shards.tokens >= tokens).nonzero()[0].tolist()
+        return any(np.diff(self._ends_of(shard), prepend=0).max() >= tokens for shard in large)
+
+    def parts(self) -> Iterator[Part]:
+        return self._in_order() if self._seed is None else self._shuffled(self._seed)
+
+    def chunks(self) -> Iterator[Tokens]:
+        for part in self.parts():
+            yield from part.chunks
+
+    def _in_order(self) -> Iterator[Part]:
+        for shard in self._filled:
+            numbers = np.arange(self._ends.starts[shard], self._ends.starts[shard + 1])
+            yield Part(numbers, self._ends_of(shard), self._read(shard), self._stored(shard))
+
+    def _shuffled(self, seed: int) -> Iterator[Part]:
+        bounds = np.zeros(self.n_docs + 1, np.int64)
+        for shard in self._shards.documents.nonzero()[0].tolist():
+            first, stop = self._ends.starts[shard : shard + 2] + 1
+            bounds[first:stop] = self._ends_of(shard) + self._tokens.starts[shard]
+        n_parts = min(self.n_docs, -(-self.n_tokens // SHUFFLED_PART_TOKENS))
+        with self._mapped() as files:
+            for first, stop in pairwise(self.n_docs * n // n_parts for n in range(n_parts + 1)):
+                places = np.arange(first, stop, dtype=np.uint64)
+                sizes, keys = (np.full_like(places, n) for n in (self.n_docs, key_of(seed, self.name)))
+                numbers = permute(places, sizes, keys).astype(np.int64)
+                starts, stops = bounds[numbers], bounds[numbers + 1]
+                yield Part(numbers, np.cumsum(stops - starts), self._gather(files, starts, stops))
+
+    def _read(self, shard: int) -> Iterator[Tokens]:
+        first, stop = self._tokens.starts[shard : shard + 2].tolist()
+        for start in range(first, stop, CHUNK_TOKENS):
+            yield self._tokens.read(start, min(CHUNK_TOKENS, stop - start))
+
+    def _gather(self, files: MappedFiles, starts: Positions, stops: Positions) -> Iterator[Tokens]:
+        """A view a document, joined in one C loop: a numpy gather would need 8 bytes of index a token."""
+        starts, stops = starts[stops > starts], stops[stops > starts]
+        ends, first = np.cumsum(stops - starts), 0
+        while first < len(ends):
+            reach = int(ends.searchsorted(ends[first] + CHUNK_TOKENS))
+            chunk = slice(first, min(reach, first + CHUNK_DOCUMENTS))
+            shards = self._tokens.file_of(starts[chunk])
+            offsets = (
+                np.stack([starts[chunk], stops[chunk]]) - self._tokens.starts[shards]
+            ) * self.dtype.itemsize
+            views = files.read(list(zip(shards.tolist(), *offsets.tolist(), strict=True)))
+            yield np.frombuffer(b"".join(views), self.dtype)
+            first = chunk.stop
+
+    @contextmanager
+    def _mapped(self) -> Iterator[MappedFiles]:
+        """Remote shards are fetched whole first, since a request a document would take days."""
+        if self._is_local:
+            yield MappedFiles(lambda shard: (self._shards.path(names.TOKENS, shard), self._size_of(shard)))
+            return
+        needed, free = self.n_tokens * self.dtype.itemsize, shutil.disk_usage(tempfile.gettempdir()).free
+        if needed > free:
+            what = f"no room in {tempfile.gettempdir()} to shuffle {self._shards.source}"
+            why = f"a copy of its {self.name} split takes {needed:,} bytes, and {free:,} are free"
+            raise StorageError(Code.DISK_FULL, what, why, "set TMPDIR to a folder on a larger disk")
+        with tempfile.TemporaryDirectory(prefix="tokbin-export-") as scratch:
+            copies = LocalPath(scratch)
+            for shard in self._filled:
+                with (copies / str(shard)).create() as file:
+                    for chunk in self._read(shard):
+                        file.write(chunk.data.cast("B"))
+                    file.commit()
+            yield MappedFiles(lambda shard: (copies / str(shard), self._size_of(shard)))
+
+    def _size_of(self, shard: int) -> int:
+        return int(self._shards.tokens[shard]) * self.dtype.itemsize
+
+    def _stored(self, shard: int) -> Location:
+        self._tokens.read(int(self._tokens.starts[shard]), 1)  # checks the file's size, as linking would not
+        return self._shards.path(names.TOKENS, shard)
+
+    def _ends_of(self, shard: int) -> Positions:
+        ends = self._ends.read(int(self._ends.starts[shard]), int(self._shards.documents[shard]))
+        if ends[-1:].tolist() != [self._shards.tokens[shard]] or np.diff(ends, prepend=0).min() < 0:
+            raise damaged(self._shards.path(names.ENDS, shard), "its documents do not add up to its shard")
+        return ends

@@ -252,7 +252,10 @@ def read_with(reader, *exports):
     jobs = [(str(result.path / "train"), np.dtype(result.dtype).itemsize) for result in exports]
     call = f"print(json.dumps([read(Path(folder), width) for folder, width in {jobs}]))"
     script = f"import json\nfrom pathlib import Path\n{reader}{call}"
-    environment = {**os.environ, "PYTHONPATH": os.environ["TRAINER_READERS"]}
+    readers = os.environ["TRAINER_READERS"]
+    # Compiling torch and Megatron takes most of the time, so the bytecode is kept with the readers.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{readers}/.bytecode"}
+    environment = {**os.environ, **bytecode, "PYTHONPATH": readers}
     ran = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=False)
     assert ran.returncode == 0, ran.stderr.decode()
     return json.loads(ran.stdout.splitlines()[-1])

@@ -1,0 +1,1 @@
+"""Benchmarks of verifying, packing and unpacking."""

@@ -1,0 +1,1 @@
+"""Packs: a source or a corpus, compressed for the way to another machine. See docs/moving.md."""

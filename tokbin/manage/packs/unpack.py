@@ -1,0 +1,159 @@
+"""Unpacking: every file is verified on its way into its build's folder, and meta.json goes in last."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tokbin.errors import Code, Issue, TokbinError, bad_argument
+from tokbin.format import names
+from tokbin.manage.packs import codec
+from tokbin.manage.packs.ahead import behind
+from tokbin.manage.packs.archives import is_pack, open_archive
+from tokbin.manage.packs.chain import Chain, depth_in_chain
+from tokbin.manage.packs.contents import MANIFEST, PIPE, is_plain_name, version_of
+from tokbin.manage.packs.destination import Destination, check_room, in_the_way, nearest_folder
+from tokbin.manage.packs.old_pack import OldPack
+from tokbin.manage.packs.supply import PackSupply, PlainSupply, Supply
+from tokbin.progress import Journal, Observer
+from tokbin.storage import LocalPath, Location, PathLike, PendingFile, concurrently, locate
+from tokbin.storage.local import explained
+from tokbin.write.heartbeat import heartbeat
+
+
+@dataclass(frozen=True)
+class UnpackResult:
+    path: Path | str  # the source, or the corpus
+    sources: list[str]
+    n_files: int
+    n_bytes: int
+    n_kept: int  # files that were there already, and right
+    changed: bool
+    issues: list[Issue]
+
+
+def unpack_pack(
+    path: PathLike,
+    into: PathLike | None = None,
+    *,
+    name: str | None = None,
+    overwrite: bool = False,
+    strict: bool = False,
+    observer: Observer | None = None,
+) -> UnpackResult:
+    """Verifies and then publishes a pack ("-" is a tar on stdin), or a copy of a plain source or corpus.
+
+    `into` is the corpus that gets the sources. By default what was packed appears beside the pack.
+    """
+    journal = Journal(observer, strict)
+    if name is not None and not is_plain_name(name):
+        raise bad_argument("--name", name, "a folder's name, with no slash and no dot in front")
+    location = None if path == PIPE else locate(path)
+    beside = location.parent if location else LocalPath(".")
+    folder = beside if into is None else locate(into)
+
+    def receive(supply: Supply) -> UnpackResult:
+        is_named_by_into = supply.contents.is_corpus and into is not None and name is None
+        target = folder if is_named_by_into else folder / (name or supply.contents.name)
+        if location and target.resolved() == location.resolved():
+            raise bad_argument("--into", str(folder), f"given, and lead elsewhere than to {location} itself")
+        return _receive(supply, target, overwrite, journal)
+
+    if location and not is_pack(location):
+        return receive(PlainSupply(location, journal, *codec.choose(None, None)))
+    with open_archive(location) as archive:
+        if version_of(archive.manifest, f"{archive.label}/{MANIFEST}") == 1:
+            old = OldPack(archive)
+            return _migrate(old, folder / (name or old.contents.source), overwrite, journal)
+        return receive(PackSupply(archive, location))
+
+
+def _receive(supply: Supply, target: Location, overwrite: bool, journal: Journal) -> UnpackResult:
+    journal.check_strict()
+    contents, chain = supply.contents, Chain(supply.contents, supply.label)
+    destination = Destination(target, contents, overwrite)
+    kept = destination.kept
+    check_room(
+        target,
+        sum(contents.files[path].size for path in contents.files.keys() - kept if depth_in_chain(path)),
+    )
+    records: dict[str, bytes] = {}
+    changed = False
+    with ExitStack() as heartbeats:
+
+        def write(paths: list[str]) -> None:
+            concurrently(lambda path: destination.place(path).write(records.pop(path)), paths)
+
+        def begin() -> None:
+            """Not before all records are in, so that a refusal on their account leaves nothing behind."""
+            nonlocal changed
+            if not changed:
+                changed = True
+                for build in destination.builds:
+                    heartbeats.enter_context(heartbeat(destination.place(build)))
+                write([path for path in records if path.endswith(names.PLAN)])
+
+        with behind() as start:
+            for path, pieces in supply.files(journal, {path for path in kept if depth_in_chain(path) == 2}):
+                chain.admit(path)
+                if (depth := depth_in_chain(path)) == 2:
+                    begin()
+                    start(partial(_commit, _fill(destination.place(path), contents.files[path].size, pieces)))
+                    continue
+                chain.follow(path, record := b"".join(pieces))
+                if depth == 0:
+                    destination.claim(path, record)
+                elif path not in kept:
+                    records[path] = record
+        if records:
+            begin()
+            write(list(records))  # the manifests, after the files that they name
+        changed = destination.publish() or changed
+    for source in destination.replaced:
+        journal.note(Issue(Code.PACK_REMARK, "info", f"the replaced data stays until: tokbin clean {source}"))
+    sources = contents.sources if contents.is_corpus else [target.name]
+    counts = len(contents.files), contents.n_bytes, len(kept)
+    return UnpackResult(target.public, sources, *counts, changed, journal.issues)
+
+
+def _fill(place: Location, size: int, pieces: Iterator[bytes]) -> PendingFile:
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(place.create(size))
+        for data in pieces:
+            file.write(data)
+        on_failure.pop_all()
+    return file
+
+
+def _commit(file: PendingFile) -> None:
+    with file:
+        file.commit()
+
+
+def _migrate(old: OldPack, target: Location, overwrite: bool, journal: Journal) -> UnpackResult:
+    from tokbin.manage.migrate import migrate_source  # it imports numpy, which nothing else here needs
+
+    before = (target / names.META).stat()
+    near = nearest_folder(target.parent)  # /tmp is often too small
+    check_room(target if near else LocalPath(tempfile.gettempdir()), old.n_bytes * (2 if near else 1))
+    with explained(target), tempfile.TemporaryDirectory(prefix=".tokbin-unpack-", dir=near) as scratch:
+        folder = Path(scratch, target.name)
+        for path, pieces in old.files(journal):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / path).open("wb") as file:
+                file.writelines(pieces)
+        try:
+            migrate_source(folder, target, overwrite=overwrite)
+        except TokbinError as error:
+            if error.code == Code.TARGET_EXISTS:  # its advice names another command's flag
+                raise in_the_way(target) from None
+            raise
+    changed = (target / names.META).stat() != before
+    journal.note(Issue(Code.PACK_REMARK, "info", "tokbin 0.1.0 made this pack, so its source was migrated"))
+    return UnpackResult(
+        target.public, [target.name], len(old.contents.files), old.n_bytes, 0, changed, journal.issues
+    )

@@ -12,7 +12,7 @@ from support import ROOT, TOKBIN, documents, fails, upload, wait_until, zstd
 
 import tokbin
 from tokbin.errors import Code
-from tokbin.manage.packs import supply
+from tokbin.manage.packs import supply, unpack
 from tokbin.manage.packs.pack import pack_source
 from tokbin.manage.packs.unpack import unpack_pack
 from tokbin.manage.packs.verify import is_pack, verify_pack
@@ -31,7 +31,8 @@ def versions(path):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(supply, "PIECE_BYTES", 3000)
+    for module in (supply, unpack):
+        monkeypatch.setattr(module, "PIECE_BYTES", 3000)
 
 
 @pytest.mark.parametrize(("tar", "method"), [(True, "zstd"), (False, "lzma")])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from tokbin.manage.packs import codec
 from tokbin.manage.packs.ahead import behind
 from tokbin.manage.packs.archives import is_pack, open_archive
 from tokbin.manage.packs.chain import Chain, depth_in_chain
-from tokbin.manage.packs.contents import MANIFEST, PIPE, is_plain_name, version_of
+from tokbin.manage.packs.contents import MANIFEST, PIECE_BYTES, PIPE, is_plain_name, version_of
 from tokbin.manage.packs.destination import Destination, check_room, in_the_way, nearest_folder
 from tokbin.manage.packs.old_pack import OldPack
 from tokbin.manage.packs.supply import PackSupply, PlainSupply, Supply
@@ -102,7 +102,7 @@ def _receive(supply: Supply, target: Location, overwrite: bool, journal: Journal
                 chain.admit(path)
                 if (depth := depth_in_chain(path)) == 2:
                     begin()
-                    start(partial(_commit, _fill(destination.place(path), contents.files[path].size, pieces)))
+                    start(_take(destination.place(path), contents.files[path].size, pieces))
                     continue
                 chain.follow(path, record := b"".join(pieces))
                 if depth == 0:
@@ -120,13 +120,16 @@ def _receive(supply: Supply, target: Location, overwrite: bool, journal: Journal
     return UnpackResult(target.public, sources, *counts, changed, journal.issues)
 
 
-def _fill(place: Location, size: int, pieces: Iterator[bytes]) -> PendingFile:
+def _take(place: Location, size: int, pieces: Iterator[bytes]) -> Callable[[], None]:
+    """Takes in a file to its verified end, and gives the rest of its writing, for another thread."""
+    if size <= PIECE_BYTES:  # even creating small files here would hold up the stream
+        return partial(place.write, b"".join(pieces))
     with ExitStack() as on_failure:
         file = on_failure.enter_context(place.create(size))
         for data in pieces:
             file.write(data)
         on_failure.pop_all()
-    return file
+    return partial(_commit, file)
 
 
 def _commit(file: PendingFile) -> None:

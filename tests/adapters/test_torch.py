@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -19,6 +20,13 @@ from tokbin.errors import Code
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:'set_vital' is deprecated"
 )
+
+
+@pytest.fixture(autouse=True)
+def no_stale_workers():
+    """A DataLoader iterator left in a cycle would be collected in a later test's forked worker."""
+    yield
+    gc.collect()
 
 
 def make(mix, **options):
@@ -123,3 +131,36 @@ def test_the_example_learns_and_resumes_to_the_same_losses(corpus, tmp_path):
     losses = train("whole")
     assert len(losses) == 30 and losses[-1] < 0.7 * losses[0]
     assert train("parts", "--stop-after=11") + train("parts") == losses
+
+
+def test_iterating_again_never_repeats_shuffled_batches(mix, expected):
+    data = DataLoader(LoaderDataset(make(mix)), batch_size=None)
+    assert seen([*islice(data, 5), *data]) == expected
+    for persistent in (False, True):
+        data = DataLoader(
+            LoaderDataset(make(mix)), batch_size=None, num_workers=2, persistent_workers=persistent
+        )
+        list(islice(data, 5))
+        with pytest.raises(CompatibilityError, match="would repeat"):
+            next(iter(data))
+    evaluation = DataLoader(LoaderDataset(make(mix, shuffle=False)), batch_size=None, num_workers=1)
+    assert seen(evaluation) == seen(evaluation)
+
+
+def test_a_finished_stateful_dataloader_goes_on_when_given_more_steps(mix, expected):
+    data = StatefulDataLoader(LoaderDataset(Loader(mix, 16, 4, total_steps=12)), batch_size=None)
+    items = list(data)
+    longer = StatefulDataLoader(LoaderDataset(make(mix)), batch_size=None)
+    longer.load_state_dict(data.state_dict())
+    assert seen([*items, *longer]) == expected
+
+
+def test_batches_follows_a_rollback_and_refuses_disorder(mix):
+    loader, steps = make(mix), []
+    for item in batches(loader, num_workers=1):
+        steps.append(item["step"])
+        if len(steps) == 4:
+            loader.load_state_dict(loader.state_dict(1))
+    assert steps == [0, 1, 2, 3, *range(1, 30)]
+    with fails(ConfigError, Code.BAD_ARGUMENT, "in_order"):
+        next(batches(loader, in_order=False))

@@ -95,10 +95,24 @@ def test_each_source_carries_on_through_any_change(corpus):
     assert rows_of([loader.batch(5)]) == rows[0][40:48]
 
 
-def test_a_tiny_weight_survives_frequent_changes(corpus):
-    schedule = {step: {"web": 1 + step * 1e-6, "code": 1e-3} for step in range(1000)}
-    loader = Loader(Mixture.from_config(corpus), 32, 10, schedule=schedule, total_steps=1000)
-    assert 8 <= len(by_source(rows_of(loader))["code"]) <= 12
+@pytest.mark.parametrize(("first", "last"), [(0.1, 0.5), (1e-5, 1e-3), (0, 0.01)])
+def test_weights_hold_on_every_prefix_of_a_dense_schedule(mix, first, last):
+    shares = np.linspace(first, last, 600)
+    schedule = {
+        step: {"web": 0.7 * (1 - x), "books": 0.3 * (1 - x), "code": x} for step, x in enumerate(shares)
+    }
+    drawn = [batch.sources.count("code") for batch in Loader(mix, 8, 32, schedule=schedule, total_steps=600)]
+    assert np.abs(np.cumsum(drawn) - 32 * shares.cumsum()).max() < 2
+
+
+def test_max_epochs_is_judged_on_the_resumed_run(corpus):
+    def make(weights, steps, state):
+        return Loader(Mixture(corpus, weights), 32, 2, total_steps=steps, max_epochs=1, state=state)
+
+    state = make({"web": 1}, 150, None).state_dict(150)
+    assert len(list(make({"web": 1, "books": 1}, 160, state))) == 10
+    worn_out = Loader(Mixture(corpus, {"web": 1, "books": 99}), 32, 2).state_dict(1000)
+    assert len(list(make({"web": 1}, 1010, worn_out))) == 10
 
 
 def test_a_state_follows_the_data_and_not_its_folder(corpus, tmp_path):
@@ -222,6 +236,8 @@ def test_reading_ahead_is_bounded_and_reports_damage_at_its_own_step(corpus, tmp
         {"block_size": 10**9},
         {"batch_size": 2.0},
         {"max_epochs": 0},
+        {"shuffle_block": 2**60},
+        {"schedule": [(1, {"web": 1})]},
         {"schedule": {-1: {"web": 1}}},
         {"schedule": {5: {"wbe": 1}}},
         {"schedule": {5: {"web": -1}}},

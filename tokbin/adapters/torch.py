@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from tokbin.errors import Code, CompatibilityError, OutOfRangeError, needs_extra
+from tokbin.errors import Code, CompatibilityError, OutOfRangeError, bad_argument, needs_extra
 from tokbin.read.arguments import whole
 from tokbin.read.batch import Batch
 from tokbin.read.loader import Loader
@@ -59,6 +59,7 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
 
     Workers take turns by step, so any number of them keeps the order. An item is a dict of `step`, `inputs`,
     `targets` and `sources`; with `boundaries`, also of `positions`, `cu_seqlens` and `max_seqlen`.
+    A second pass starts over if the loader does not shuffle, and otherwise never repeats.
     """
 
     def __init__(self, loader: Loader, *, boundaries: bool = False) -> None:
@@ -66,23 +67,28 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
         loader.is_lent = True
         self._saved: dict[str, Any] | None = None  # for the next iteration to resume from
         self._walker: Loader | None = None
+        # Shared with the workers: the loader's `n_loads` when an iteration last began.
+        self._begun_at = torch.full((1,), -1).share_memory_()  # type: ignore[no-untyped-call]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker = get_worker_info()
-        walker = self._walker = copy.copy(self._loader)
-        if self._saved is None:
-            walker.step += worker.id if worker else 0
-        else:
-            walker.load_state_dict(self._saved)
-            if worker and walker.changed_on_resume:
+        walker = copy.copy(self._loader)
+        if self._saved is not None:
+            walker.load_state_dict(self._saved["loader"])
+            if worker and self._saved["settings"] != walker.settings_hash:
                 # Each worker has saved its own next step, so they would switch at different ones.
-                raise CompatibilityError(
-                    Code.OTHER_DATA,
-                    "cannot resume DataLoader workers with other weights or another batch size",
-                    "a StatefulDataLoader's state is each worker's own",
-                    "resume with loader.load_state_dict, or put the change in the loader's schedule",
-                )
-            self._saved = None
+                what = "cannot resume DataLoader workers with other weights, schedule or batch size"
+                raise _refusal(what, "a StatefulDataLoader's state is each worker's own")
+        elif worker and worker.id:
+            walker.step += worker.id
+        elif walker.shuffle and self._begun_at.item() == walker.n_loads:
+            if worker or self._walker is None:
+                what = "iterating this dataset again would repeat its batches"
+                raise _refusal(what, "its workers cannot know how many were consumed")
+            walker = self._walker
+        if not (worker and worker.id):
+            self._begun_at.fill_(self._loader.n_loads)
+        self._walker, self._saved = walker, None
         return self._items(walker, worker.num_workers if worker else 1)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,7 +97,7 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
     def state_dict(self) -> dict[str, Any]:
         """torchdata's StatefulDataLoader calls this in each worker."""
         loader = self._walker or self._loader
-        return self._saved or loader.state_dict(loader.step)
+        return self._saved or {"loader": loader.state_dict(loader.step), "settings": loader.settings_hash}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._saved = state
@@ -104,10 +110,23 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
 
 def batches(loader: Loader, *, boundaries: bool = False, **options: Any) -> Iterator[dict[str, Any]]:
     """Iterates a DataLoader with these options, and keeps `loader.state_dict()` at what was consumed."""
-    for item in DataLoader(LoaderDataset(loader, boundaries=boundaries), batch_size=None, **options):
-        loader.step, loader.is_lent = item["step"] + 1, False
-        yield item
+    for name, needed in {"batch_size": None, "in_order": True}.items():
+        if options.pop(name, needed) != needed:
+            raise bad_argument(name, "given", "left out: the Loader makes the batches and their order")
+    n_loads = None
+    while n_loads != loader.n_loads:  # again if a state was loaded meanwhile, as after a loss spike
+        n_loads = loader.n_loads
+        for item in DataLoader(LoaderDataset(loader, boundaries=boundaries), batch_size=None, **options):
+            loader.step, loader.is_lent = item["step"] + 1, False
+            yield item
+            if loader.n_loads != n_loads:
+                break
     loader.is_lent = False
+
+
+def _refusal(what: str, why: str) -> CompatibilityError:
+    fix = "save and load the Loader's own state_dict, and make a new dataset or use batches()"
+    return CompatibilityError(Code.OTHER_DATA, what, why, fix)
 
 
 def _item(batch: Batch, boundaries: bool) -> dict[str, Any]:

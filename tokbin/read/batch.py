@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokbin.read.arguments import whole
 from tokbin.read.origins import Origin
 from tokbin.read.source import Source, Tokens
 from tokbin.read.streams import Positions
@@ -71,6 +72,7 @@ class Batch:
 
     def origins(self, row: int) -> list[Origin]:
         """The documents in a row of `tokens`."""
+        row = whole("row", row, -len(self.tokens), len(self.tokens) - 1)
         return origins_in(self._sources[self._chosen[row]], int(self.starts[row]), self.tokens.shape[1])
 
 

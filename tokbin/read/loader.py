@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, SupportsIndex
 
 from tokbin.errors import Code, ConfigError, OutOfRangeError, bad_argument
+from tokbin.format import records
 from tokbin.format.mix import checked_weights, shares_of
-from tokbin.read.arguments import whole
+from tokbin.read.arguments import positive, whole
 from tokbin.read.batch import Batch, origins_in
 from tokbin.read.mixture import Mixture
 from tokbin.read.order import Order, Phase
@@ -30,6 +31,7 @@ class Loader:
     torchrun's variables. `schedule` maps steps to the weights that hold from then on. `shuffle_block`
     keeps that many adjacent windows close in the order, so that remote reads are large. Iteration ends at
     `total_steps`, if given. `prefetch_bytes` bounds what is read ahead from sources that are not mapped.
+    `state` is loaded at once, so that `max_epochs` is judged on the resumed run.
     """
 
     step: int  # the next to be consumed
@@ -52,6 +54,7 @@ class Loader:
         total_steps: SupportsIndex | None = None,
         max_epochs: float | None = None,
         prefetch_bytes: SupportsIndex = 64 << 20,
+        state: Mapping[str, Any] | None = None,
     ) -> None:
         self.block_size, self.batch_size = (
             whole("block_size", block_size, 1),
@@ -60,12 +63,10 @@ class Loader:
         self.rank, self.world_size = _place_in_world(rank, world_size)
         if self.batch_size % self.world_size:
             raise bad_argument("batch_size", batch_size, f"a multiple of the world size, {self.world_size}")
-        if max_epochs is not None and not (
-            isinstance(max_epochs, numbers.Real) and 0 < max_epochs < math.inf
-        ):
-            raise bad_argument("max_epochs", max_epochs, "a positive number")
+        if not isinstance(schedule or {}, Mapping):
+            raise bad_argument("schedule", schedule, "a mapping from steps to weights")
         self.total_steps = None if total_steps is None else whole("total_steps", total_steps, 0)
-        self.max_epochs = max_epochs
+        self.max_epochs = None if max_epochs is None else positive("max_epochs", max_epochs)
         self._prefetch_bytes = whole("prefetch_bytes", prefetch_bytes, 0)
 
         self._sources, weights = _sources_and_weights(data, schedule or {})
@@ -85,10 +86,11 @@ class Loader:
             whole("seed", seed),
             self.block_size,
             bool(shuffle),
-            whole("shuffle_block", shuffle_block, 1),
+            whole("shuffle_block", shuffle_block, 1, 1 << 40),
         )
         self._as_made = State(STATE_VERSION, 0, *settings, marks, phases)
-        self._adopt(self._as_made)
+        self.shuffle, self.n_loads = bool(shuffle), 0
+        self._adopt(self._as_made if state is None else self._as_made.resumed_from(state))
 
     def __iter__(self) -> Iterator[Batch]:
         """Goes on from `step`."""
@@ -130,8 +132,10 @@ class Loader:
     def steps_for(self, epochs: float = 1) -> int:
         """The most steps that take no source past this many epochs."""
 
+        epochs = positive("epochs", epochs)
+
         def is_past(step: int) -> bool:
-            return max(self._epochs_of(self._order.counts(step)).values()) > epochs
+            return self._furthest_source(step)[1] > epochs
 
         return bisect_left(range(self._last_step), True, key=is_past) - 1
 
@@ -146,14 +150,12 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """From the saved step on, this loader's own weights, batch size and world size hold."""
         self._adopt(self._as_made.resumed_from(state))
+        self.n_loads += 1
 
     @property
-    def changed_on_resume(self) -> bool:
-        """Whether the loaded state was saved under other weights or another batch size, unscheduled."""
-        resumed_at = self._state.step
-        return self._order.phases[self._order.phase_at(resumed_at)].step == resumed_at and all(
-            phase.step != resumed_at for phase in self._as_made.phases
-        )
+    def settings_hash(self) -> str:
+        """Of the data, weights and settings that it was made with."""
+        return records.sha256(records.dump(self._as_made))[:16]
 
     def _adopt(self, state: State) -> None:
         n_windows = {mark.key: mark.n_windows for mark in state.sources}
@@ -170,19 +172,22 @@ class Loader:
     def _epochs_of(self, counts: dict[str, int]) -> dict[str, float]:
         return {mark.name: counts[mark.key] / mark.n_windows for mark in self._state.sources}
 
+    def _furthest_source(self, step: int) -> tuple[str, float]:
+        """The one with most epochs before this step, of those drawn from since the state was loaded."""
+        then, now = (self._epochs_of(self._order.counts(at)) for at in (self._state.step, step))
+        return max(((name, now[name] * (now[name] > then[name])) for name in now), key=lambda pair: pair[1])
+
     def _checked_step(self, step: SupportsIndex) -> int:
         step = whole("step", step, 0)
         if step >= self._last_step:
             raise bad_argument("step", step, f"less than {self._last_step:,}")
         if step >= self._epoch_limit:
-            name, epochs = max(
-                self._epochs_of(self._order.counts(step + 1)).items(), key=lambda pair: pair[1]
-            )
+            name, epochs = self._furthest_source(step + 1)
             raise OutOfRangeError(
                 Code.TOO_MANY_EPOCHS,
                 f"{step + 1:,} steps need {epochs:.4g} epochs of the source {name!r}",
                 f"max_epochs={self.max_epochs:g} allows {self._epoch_limit:,} steps",
-                "lower its weight or the steps, add data, or raise max_epochs",
+                "lower its weight or the steps, or raise max_epochs; to resume, pass state= as well",
             )
         return step
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,16 +34,16 @@ class Order:
         self._sizes = np.array([n_windows[key] for key in self.keys], np.uint64)
         self._seeds = np.array([key_of(seed, key) for key in self.keys], np.uint64)
         self._steps = [phase.step for phase in phases]
-        self._shares = [Shares([phase.weights.get(key, 0) for key in self.keys]) for phase in phases]
-
-        # A phase deals by the draw's number since step 0. Counting afresh would round a tiny weight away
-        # each time. An offset for each source then makes its count go on from where it was.
-        self._first_draws, self._offsets = [0], [np.zeros(len(self.keys), np.int64)]
-        for number, phase in enumerate(phases[1:]):
-            draw = self._draw(number, phase.step)
-            so_far = self._offsets[number] + self._shares[number].counts(draw)
-            self._first_draws.append(draw)
-            self._offsets.append(so_far - self._shares[number + 1].counts(draw))
+        self._shares: list[Shares] = []
+        self._first_draws, self._counts_before = [0], [np.zeros(len(self.keys), np.int64)]
+        debts = None  # carried on, or each change of weights would add its own rounding error
+        for phase, following in zip_longest(phases, phases[1:]):
+            self._shares.append(shares := Shares([phase.weights.get(key, 0) for key in self.keys], debts))
+            if following:
+                n_draws = (following.step - phase.step) * phase.batch_size
+                self._first_draws.append(self._first_draws[-1] + n_draws)
+                self._counts_before.append(self._counts_before[-1] + shares.counts(n_draws))
+                debts = shares.debts_after(n_draws)
 
     def phase_at(self, step: int) -> int:
         return bisect_right(self._steps, step) - 1
@@ -56,7 +57,7 @@ class Order:
     def counts(self, step: int, row: int = 0) -> dict[str, int]:
         """The windows that each source has given before this row of this step."""
         number = self.phase_at(step)
-        counts = self._offsets[number] + self._shares[number].counts(self._draw(number, step) + row)
+        counts = self._counts_before[number] + self._shares[number].counts(self._draw(number, step) + row)
         return dict(zip(self.keys, counts.tolist(), strict=True))
 
     def rows(self, steps: range, rows: range) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
@@ -68,7 +69,7 @@ class Order:
         sources, counts = self._shares[number].deal(
             (firsts[:, None] + np.array(rows)).ravel().astype(np.uint64)
         )
-        draws = (counts.astype(np.int64) + self._offsets[number][sources]).astype(np.uint64)
+        draws = (counts.astype(np.int64) + self._counts_before[number][sources]).astype(np.uint64)
         if self._shuffle_block is None:
             windows = draws % self._sizes[sources]
         else:
@@ -76,4 +77,5 @@ class Order:
         return sources.reshape(len(steps), -1), windows.astype(np.int64).reshape(len(steps), -1)
 
     def _draw(self, phase: int, step: int) -> int:
-        return self._first_draws[phase] + (step - self._steps[phase]) * self.phases[phase].batch_size
+        """Counted from the phase's start."""
+        return (step - self._steps[phase]) * self.phases[phase].batch_size

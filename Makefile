@@ -10,8 +10,9 @@ KERNEL := CMakeLists.txt $(wildcard tokbin/native/src/*)
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
 
-test: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed
-	TOKENIZERS_1=$(abspath $(VENV)/tokenizers-1) $(BIN)/python -m pytest $(ARGS)
+test: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed $(VENV)/readers/installed
+	TOKENIZERS_1=$(abspath $(VENV)/tokenizers-1) TRAINER_READERS=$(abspath $(VENV)/readers) \
+		$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
@@ -43,4 +44,9 @@ $(VENV)/dev-installed: requirements-dev.txt constraints.txt $(VENV)/installed
 # The venv has tokenizers 0.23, the oracle. Some tests put this folder before it on the path.
 $(VENV)/tokenizers-1/installed: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(@D) 'tokenizers==1.0.0'
+	@touch $@
+
+# Other trainers' own readers, which the export tests use.
+$(VENV)/readers/installed: requirements-readers.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) --requirement $<
 	@touch $@

@@ -16,4 +16,6 @@ run tokbin build demo/prose --from examples/data/prose --tokenizer openai-commun
     --executor ray --workers 2 --unit-size 64K
 run tokbin build demo/code --from examples/data/code --tokenizer openai-community/gpt2
 run cp examples/data/mix.json demo/
+run tokbin ls demo
+run tokbin verify demo
 run python -c "import tokbin; print(tokbin.Loader(tokbin.Mixture.from_config('demo'), 8, 4).batch(0))"

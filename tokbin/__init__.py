@@ -10,6 +10,7 @@ from tokbin.errors import (
     CompatibilityError as CompatibilityError,
     ConfigError as ConfigError,
     DataError as DataError,
+    DataQualityWarning as DataQualityWarning,
     DependencyError as DependencyError,
     ExecutionError as ExecutionError,
     FormatError as FormatError,
@@ -22,26 +23,63 @@ from tokbin.errors import (
 )
 
 if TYPE_CHECKING:
+    from tokbin.inputs.iterables import SkipDocument as SkipDocument, jsonl as jsonl, txt_dir as txt_dir
+    from tokbin.manage.dataset import Dataset as Dataset
+    from tokbin.manage.doctor import doctor as doctor
+    from tokbin.manage.export import export_source as export_source
+    from tokbin.manage.inspect import (
+        CorpusInfo as CorpusInfo,
+        SourceInfo as SourceInfo,
+        inspect_corpus as inspect_corpus,
+        inspect_source as inspect_source,
+    )
+    from tokbin.manage.migrate import migrate_source as migrate_source
+    from tokbin.manage.packs.pack import pack_source as pack_source
+    from tokbin.manage.packs.unpack import unpack_pack as unpack_pack
+    from tokbin.manage.remove import clean_source as clean_source, remove_source as remove_source
+    from tokbin.manage.repair import repair_source as repair_source
+    from tokbin.manage.report import VerifyReport as VerifyReport
+    from tokbin.manage.show import show_documents as show_documents
+    from tokbin.manage.verify import verify_source as verify_source
     from tokbin.progress import Progress as Progress
     from tokbin.read.batch import Batch as Batch
     from tokbin.read.loader import Loader as Loader
     from tokbin.read.mixture import Mixture as Mixture
     from tokbin.read.origins import Origin as Origin
     from tokbin.read.source import Source as Source, read_source as read_source
+    from tokbin.write.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
     from tokbin.write.driver import build as build
+    from tokbin.write.estimate import Estimate as Estimate
     from tokbin.write.result import WriteResult as WriteResult, WriteStats as WriteStats
+    from tokbin.write.stream_writer import StreamWriter as StreamWriter
 
 __version__ = "0.2.0"
 
 _MODULES = {
+    "inputs.iterables": ["SkipDocument", "jsonl", "txt_dir"],
+    "manage.dataset": ["Dataset"],
+    "manage.doctor": ["doctor"],
+    "manage.export": ["export_source"],
+    "manage.inspect": ["CorpusInfo", "SourceInfo", "inspect_corpus", "inspect_source"],
+    "manage.migrate": ["migrate_source"],
+    "manage.packs.pack": ["pack_source"],
+    "manage.packs.unpack": ["unpack_pack"],
+    "manage.remove": ["clean_source", "remove_source"],
+    "manage.repair": ["repair_source"],
+    "manage.report": ["VerifyReport"],
+    "manage.show": ["show_documents"],
+    "manage.verify": ["verify_source"],
     "progress": ["Progress"],
     "read.batch": ["Batch"],
     "read.loader": ["Loader"],
     "read.mixture": ["Mixture"],
     "read.origins": ["Origin"],
     "read.source": ["Source", "read_source"],
+    "write.config": ["ErrorPolicy", "WriterConfig"],
     "write.driver": ["build"],
+    "write.estimate": ["Estimate"],
     "write.result": ["WriteResult", "WriteStats"],
+    "write.stream_writer": ["StreamWriter"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -30,6 +30,7 @@ class Code(StrEnum):
     FILES_LEFT_OUT = "TB-208"
     RECORDS_SKIPPED = "TB-209"
     RECORDS_EMPTY = "TB-210"
+    IDS_MISSING = "TB-211"
     # 3xx: tokenizers
     TOKENIZER_NOT_FOUND = "TB-301"
     BAD_TOKENIZER = "TB-302"
@@ -48,6 +49,8 @@ class Code(StrEnum):
     RAY_UNAVAILABLE = "TB-407"
     RESUMED = "TB-408"
     UNIT_RETRIED = "TB-409"
+    CANNOT_APPEND = "TB-410"
+    HOLDOUT = "TB-411"
     # 5xx: stored sources
     NOT_A_SOURCE = "TB-501"
     UNFINISHED_SOURCE = "TB-502"
@@ -116,6 +119,10 @@ class ResumeError(TokbinError):
     """What is stored at the target does not fit the build that was asked for."""
 
 
+class SourceExistsError(ConfigError, ResumeError):
+    """The target already holds that split."""
+
+
 class FormatError(TokbinError):
     """A path does not hold a finished source that this release reads."""
 
@@ -148,6 +155,10 @@ class ExecutionError(TokbinError):
     """Workers could not be started, or kept failing."""
 
 
+class DataQualityWarning(UserWarning):
+    """Records that were given to a writer were skipped."""
+
+
 @dataclass(frozen=True)
 class Issue:
     """Something that the user should know, and that did not stop the work."""
@@ -169,7 +180,7 @@ def damaged(path: object, why: str) -> IntegrityError:
         Code.DAMAGED_FILE,
         f"{path} is damaged or missing",
         why,
-        "copy the file again, or remove the source and build it anew",
+        "copy the file again; or, where the inputs are, run: tokbin build SOURCE --repair",
     )
 
 
@@ -196,11 +207,11 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             Code.MISSING_DEPENDENCY,
             f"{purpose} needs the package {error.name}",
             f"tokbin was installed without its [{extra}] extra",
-            _install_command(extra),
+            install_command(extra),
         ) from None
 
 
-def _install_command(extra: str) -> str:
+def install_command(extra: str) -> str:
     """Names the extra's packages and not tokbin itself, which on PyPI is another project."""
     import shlex
     import shutil

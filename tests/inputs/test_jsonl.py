@@ -7,7 +7,6 @@ from support import fails, make_texts, write_bytes, write_jsonl
 
 from tokbin import DataError, native
 from tokbin.errors import Code
-from tokbin.format.settings import Settings
 from tokbin.inputs import batch
 from tokbin.inputs.jsonl import Unusable, parse_line
 from tokbin.native import json_lines
@@ -104,7 +103,7 @@ def test_the_kernel_never_vouches_for_what_python_reads_otherwise(monkeypatch, p
     for index, line in enumerate(whole + mutants):
         if index in vouched:
             try:
-                assert parse_line(memoryview(line), Settings()) == bytes(
+                assert parse_line(memoryview(line), "text") == bytes(
                     data[offsets[index] : offsets[index + 1]]
                 )
             except Unusable:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import TOKBIN, make_texts, shard_hashes, wait_until, write_jsonl
+from support import TOKBIN, make_texts, shard_hashes, wait_until, write_bytes, write_jsonl
 
 import tokbin
 from tokbin.storage import locate
@@ -124,11 +124,15 @@ def test_the_private_ray_is_quiet_local_and_gone_after_and_finds_the_users_keys(
     (tmp_path / ".aws").mkdir()
     (tmp_path / ".aws/credentials").write_text("[default]\naws_access_key_id=a\naws_secret_access_key=b\n")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
+    write_bytes(tmp_path / "tokbin/__init__.py", b"raise ImportError('not the installed package')")
+    environment = os.environ | {"PYTHONSAFEPATH": "1"}
     hidden = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE")
-    environment = {name: value for name, value in os.environ.items() if name not in hidden} | {
+    environment = {name: value for name, value in environment.items() if name not in hidden} | {
         "HOME": str(tmp_path)
     }
-    with start(f"{bucket}/out", big[0], tiny, "--executor=ray", "--workers=2", env=environment) as process:
+    with start(
+        f"{bucket}/out", big[0], tiny, "--executor=ray", "--workers=2", env=environment, cwd=tmp_path
+    ) as process:
         wait_until(lambda: len(list(locate(bucket).walk())) > 8 or process.poll() is not None)
         family = psutil.Process(process.pid).children(recursive=True)
         sockets = [

@@ -12,8 +12,8 @@ import typer
 
 import tokbin
 from tokbin.cli import commands
-from tokbin.cli.console import Console, Interrupted
-from tokbin.errors import Code, ConfigError, TokbinError, as_tokbin_error
+from tokbin.cli.console import Console, Interrupted, UsageError
+from tokbin.errors import Code, TokbinError, as_tokbin_error
 
 EVERY_COMMAND = "Every command takes --json, --no-color and --strict."
 
@@ -22,14 +22,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _, name, _ in pkgutil.iter_modules(commands.__path__):
+for name in (found.name for found in pkgutil.iter_modules(commands.__path__)):
     module = importlib.import_module(f"{commands.__name__}.{name}")
     examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
     app.command(name, epilog=f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}")(module.command)
-
-
-class UsageError(ConfigError):
-    exit_code = 2
 
 
 @app.callback(invoke_without_command=True)

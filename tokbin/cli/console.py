@@ -14,13 +14,17 @@ import tokbin
 from tokbin.cli.progress import ProgressDisplay
 from tokbin.cli.text import printable
 from tokbin.errors import Code, Issue, TokbinError
-from tokbin.progress import Progress
+from tokbin.progress import Journal, Progress
 
 _RED, _YELLOW = "31", "33"
 
 
 class Interrupted(TokbinError):
     exit_code = 130
+
+
+class UsageError(TokbinError):
+    exit_code = 2
 
 
 class Console:
@@ -50,6 +54,12 @@ class Console:
         self._result = result
         if not self.json:
             _print(printable(line) for line in lines)
+
+    def check_strict(self) -> None:
+        """For a command that publishes nothing. The others pass `strict` to the library."""
+        journal = Journal(None, self.strict)
+        journal.note(*self._warnings)
+        journal.check_strict()
 
     def close(self, error: TokbinError | None) -> int:
         self._progress.stop()

@@ -24,3 +24,14 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def table(header: list[str], rows: list[list[str]], n_words: int = 1) -> list[str]:
+    """The first n_words columns are aligned to the left, and the figures after them to the right."""
+    cells = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.ljust] * n_words + [str.rjust] * (len(header) - n_words)
+    return [
+        "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+        for row in cells
+    ]

@@ -31,6 +31,9 @@ class Skip(NamedTuple):
     reason: str
     detail: str
 
+    def is_fault(self) -> bool:
+        return self.reason != EMPTY
+
 
 @dataclass(frozen=True)
 class SplitCounts:
@@ -39,6 +42,7 @@ class SplitCounts:
     text_bytes: int
     lengths: list[int]  # entry k counts the documents whose token count has k binary digits
     first: Cursor  # the first document's origin; a further file has the rest, unless they follow on
+    with_ids: int = 0  # documents that have an id of their own
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Manifest:
     skipped: dict[str, int]  # by reason
     first_fault: Skip | None
     files: dict[str, StoredFile]
+    input_sha256: str | None = None  # of all records up to stop, where no input file vouches for them
 
     def __post_init__(self) -> None:
         records.require(all(map(_FILE_NAME.fullmatch, self.files)), "a file's name is not plain")

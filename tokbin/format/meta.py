@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tokbin.errors import Code, FormatError, MissingFileError, damaged
 from tokbin.format import names, records
@@ -61,6 +61,7 @@ class PublishedBuild:
     manifest_sha256: list[str]
     places_before: list[int]  # lines of the input file that lie before the shard's unit
     splits: dict[str, SplitColumns]
+    skipped: dict[str, int] = field(default_factory=dict)  # records, by reason
 
     def __post_init__(self) -> None:
         # These become paths, and a source may come from anywhere.

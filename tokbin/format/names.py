@@ -18,6 +18,10 @@ TOKENIZER_CONFIG = "tokenizer/tokenizer_config.json"
 TOKENS = "bin"
 ENDS = "ends"
 ORIGINS = "origins"
+IDS = "ids"
+ID_ENDS = "ids.ends"
+
+HOLDOUT_SPLIT = "valid"
 
 BUILD_PATTERN = re.compile(r"[0-9a-f]{16}")
 SPLIT_PATTERN = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")

@@ -61,6 +61,8 @@ class Plan:
     roots: list[str]
     files: list[InputFile]
     units: list[Unit]
+    appends: bool = False  # to the builds in base, which it otherwise replaces
+    nonce: str | None = None  # sets apart a build without input files, whose plan does not decide its content
 
     def __post_init__(self) -> None:
         expected = {names.TOKENIZER, names.TOKENIZER_CONFIG}
@@ -86,6 +88,8 @@ class Plan:
 
     def differences(self, other: Plan) -> list[str]:
         """How other departs from this plan in settings, tokenizer or inputs."""
+        if (self.nonce is None) != (other.nonce is None):
+            return ["one is built from files, and the other is not"]
         inputs = self._input_differences(other)
         # The unit size follows the inputs' total, so it is news only where they are the same.
         settings = replace(other.settings, unit_size=self.settings.unit_size) if inputs else other.settings

@@ -14,12 +14,13 @@ from tokbin.errors import bad_argument
 from tokbin.format import names
 
 # These only choose the files or the special ids, which are compared themselves.
-_INDIRECT = ("pattern", "bos", "eos", "bos_token", "eos_token")
+_INDIRECT = ("pattern", "bos", "eos", "bos_token", "eos_token", "dtype")
 
 
 @dataclass(frozen=True)
 class Settings:
     field: str = "text"
+    id_field: str | None = None
     pattern: str | None = None
     format: str | None = None
     bos: bool = False
@@ -28,12 +29,18 @@ class Settings:
     eos_token: str | None = None
     parse_special: bool = False
     split: str = "train"
+    valid: float | None = None
+    dtype: str | None = None
     shard_size: int = 512 << 20
     unit_size: int | None = None
 
     def __post_init__(self) -> None:
         if not names.SPLIT_PATTERN.fullmatch(self.split):
             raise bad_argument("--split", self.split, "a word of letters, digits and _, such as train")
+        if self.valid is not None and not (0 < self.valid < 1 and self.split != names.HOLDOUT_SPLIT):
+            raise bad_argument("--valid", self.valid, "a fraction between 0 and 1, taken from another split")
+        if self.dtype not in (None, "uint8", "uint16", "uint32"):
+            raise bad_argument("dtype", self.dtype, "uint16 or uint32")
         for role, wanted, token in (("bos", self.bos, self.bos_token), ("eos", self.eos, self.eos_token)):
             if token and not wanted:
                 other = "given with --bos" if role == "bos" else "left out with --no-eos"
@@ -54,7 +61,7 @@ class Settings:
 
     @property
     def splits(self) -> list[str]:
-        return [self.split]
+        return [self.split, names.HOLDOUT_SPLIT] if self.valid else [self.split]
 
     def differences(self, other: Settings) -> list[str]:
         return [

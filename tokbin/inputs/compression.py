@@ -10,7 +10,7 @@ from typing import BinaryIO, cast
 from isal import igzip, isal_zlib
 
 from tokbin.errors import Code, DataError
-from tokbin.inputs import kinds
+from tokbin.format import kinds
 from tokbin.inputs.batch import FilePart
 
 if sys.version_info >= (3, 14):

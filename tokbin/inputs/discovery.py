@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
-from tokbin.format import names
+from tokbin.format import kinds, names
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
-from tokbin.inputs import kinds
 from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, locate
 
 _MAGIC = re.compile(r"[*?\[]")
 _OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
+_ABOUT_THE_DATA = re.compile(r"(^|/)(readme|licen[cs]e|notice|citation)\b[^/]*$", re.IGNORECASE)
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
 
 # These reasons are warnings, since the user probably meant the files to be read.
@@ -40,7 +40,7 @@ class _Listing:
     is_file: bool = False
 
 
-def discover(paths: Sequence[PathLike], settings: Settings, target: Location) -> Inputs:
+def discover(paths: Sequence[PathLike], settings: Settings, target: Location | None) -> Inputs:
     """Inputs keep the order given, and the files of each are sorted by path."""
     if settings.format not in (None, *kinds.FORMATS.values()):
         raise bad_argument("--format", settings.format, " or ".join(dict.fromkeys(kinds.FORMATS.values())))
@@ -48,7 +48,7 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location) ->
     left_out: dict[str, list[str]] = defaultdict(list)
     seen: set[str] = set()
     roots: dict[str, int] = {}
-    inside_target = f"{target.resolved()}/"
+    inside_target = f"{target.resolved()}/" if target else None
     wanted = (
         _matcher(settings.pattern if "/" in settings.pattern else f"**/{settings.pattern}")
         if settings.pattern
@@ -60,7 +60,7 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location) ->
         found_any = False
         for entry in sorted(listing.entries):
             real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
-            if not real_path.startswith(inside_target):
+            if inside_target is None or not real_path.startswith(inside_target):
                 reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings)
             elif _OWN_FILE.match(real_path, len(inside_target)):
                 continue
@@ -134,6 +134,8 @@ def _reason_to_leave_out(
         return "hidden"
     if wanted:
         return None if wanted(name) else "not matching --pattern"
+    if _ABOUT_THE_DATA.search(name) and kinds.format_of(name) in (None, "text"):
+        return "about the data"
     if settings.format is None and kinds.format_of(name) is None:
         is_dangling_link = not entry.version
         return (

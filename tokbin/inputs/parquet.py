@@ -13,7 +13,7 @@ from tokbin.errors import Code, DataError
 from tokbin.format.settings import Settings
 from tokbin.inputs import batch
 from tokbin.inputs.batch import Batch, FilePart
-from tokbin.inputs.columns import check_text_column, to_batch
+from tokbin.inputs.columns import to_batch, wanted_columns
 
 MOST_ROWS = 16384
 PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
@@ -24,14 +24,30 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         file = pq.ParquetFile(
             stored, buffer_size=PAGE_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
-        check_text_column(file.schema_arrow, settings.field, part.location)
-        place = 0
-        for group in _owned_groups(file.metadata, part):
-            end = place + file.metadata.row_group(group).num_rows
+        columns = wanted_columns(file.schema_arrow, settings, part.location)
+        sizes = {
+            group: file.metadata.row_group(group).num_rows for group in _owned_groups(file.metadata, part)
+        }
+        place, n_rows = 0, max(sum(sizes.values()), 1)
+        for group, size in sizes.items():
+            end = place + size
             if end <= part.done:
                 yield Batch.nothing(end)
             else:
-                yield from _read_group(file, group, place, settings)
+                for rows in file.iter_batches(
+                    _rows_at_once(file, group), [group], columns, use_threads=False
+                ):
+                    made = to_batch(rows, place, settings)
+                    # By rows, since pyarrow reads far ahead.
+                    place, made.position = (
+                        made.end,
+                        part.start + (part.stop - part.start) * made.end // n_rows,
+                    )
+                    yield made
+                if place != end:
+                    raise pa.ArrowInvalid(
+                        f"row group {group} does not hold the number of rows that it states"
+                    )
             place = end
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise DataError(
@@ -50,14 +66,8 @@ def _owned_groups(metadata: pq.FileMetaData, part: FilePart) -> list[int]:
     return [int(group) for group in np.flatnonzero((starts >= part.start) & (starts < part.stop))]
 
 
-def _read_group(file: pq.ParquetFile, group: int, place: int, settings: Settings) -> Iterator[Batch]:
+def _rows_at_once(file: pq.ParquetFile, group: int) -> int:
     metadata = file.metadata.row_group(group)
-    end = place + metadata.num_rows
-    n_rows = int(
+    return int(
         np.clip(metadata.num_rows * batch.BATCH_BYTES // max(metadata.total_byte_size, 1), 1, MOST_ROWS)
     )
-    for rows in file.iter_batches(n_rows, [group], [settings.field], use_threads=False):
-        yield to_batch(rows.column(settings.field), place)
-        place += rows.num_rows
-    if place != end:
-        raise pa.ArrowInvalid(f"row group {group} does not hold the number of rows that it states")

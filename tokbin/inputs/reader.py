@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokbin.errors import needs_extra
+from tokbin.format import kinds
 from tokbin.format.settings import Settings
-from tokbin.inputs import kinds
 from tokbin.inputs.batch import Batch, FilePart
 
 
@@ -20,7 +20,7 @@ def read_part(part: FilePart, settings: Settings) -> Iterator[Batch]:
         reader = importlib.import_module(f"tokbin.inputs.{name}")
     with part.location.open(part.size, part.version) as stored:
         for batch in reader.read(stored, part, settings):
-            batch.position = stored.tell()
+            batch.position = batch.position or stored.tell()
             yield batch.since(part.done) if part.done else batch
 
 

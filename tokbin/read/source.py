@@ -113,7 +113,7 @@ class Source:
         return self._origins.of(*self._find_document(i))
 
     def id_of_doc(self, i: SupportsIndex) -> str | None:
-        """For a document from a file, "relative/path:line" with lines counted from 0."""
+        """Its own id; or else, for a document from a file, "relative/path:line" with lines from 0."""
         return self.origin(i).id
 
     def docs_in(self, start: SupportsIndex, length: SupportsIndex) -> tuple[range, Positions]:

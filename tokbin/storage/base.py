@@ -110,6 +110,9 @@ class Location(ABC):
     def discard_pending(self) -> int:
         """Drops the writes below this folder that were neither committed nor aborted, and counts them."""
 
+    def prune(self) -> None:  # noqa: B027 - an object store has no folders to remove
+        """Removes the empty folders below this one, and itself if that leaves it empty."""
+
     def read(self) -> bytes:
         return self.read_versioned()[0]
 
@@ -128,8 +131,16 @@ def changed_while_read(location: Location) -> ResumeError:
     )
 
 
-def concurrently(call: Callable[[T], R], items: Iterable[T], width: int = CONCURRENT_CALLS) -> list[R]:
-    """Maps storage calls over threads, in order. The first failure cancels those not yet begun."""
+def concurrently(
+    call: Callable[[T], R],
+    items: Iterable[T],
+    width: int = CONCURRENT_CALLS,
+    on_failure: Callable[[], None] | None = None,
+) -> list[R]:
+    """Maps storage calls over threads, in order. The first failure cancels those not yet begun.
+
+    `on_failure` can tell long calls to give up, since they are waited for, also after Ctrl+C.
+    """
     items = list(items)
     if len(items) < 2:
         return [call(item) for item in items]
@@ -138,6 +149,11 @@ def concurrently(call: Callable[[T], R], items: Iterable[T], width: int = CONCUR
     results: list[R] = []
     with ThreadPoolExecutor(width) as pool:
         # A future weighs 2 KB, so a million calls are not submitted at once.
-        for start in range(0, len(items), 4096):
-            results += pool.map(call, items[start : start + 4096])
+        try:
+            for start in range(0, len(items), 4096):
+                results += pool.map(call, items[start : start + 4096])
+        except BaseException:
+            if on_failure:
+                on_failure()
+            raise
     return results

@@ -149,6 +149,11 @@ class LocalPath(Location):
         self.delete(names)
         return len(names)
 
+    def prune(self) -> None:
+        for folder, _, _ in os.walk(self.path, topdown=False):
+            with suppress(OSError):
+                os.rmdir(folder)
+
 
 def _entry(name: str, status: os.stat_result, real_path: str | None = None) -> Entry:
     return Entry(name, status.st_size, str(status.st_mtime_ns), status.st_mtime, real_path)

@@ -41,14 +41,21 @@ def unusable(name: str, why: str, fix: str = "give a tokenizer.json, its folder 
 
 
 def fetch(tokenizer: object) -> TokenizerFiles:
+    if isinstance(tokenizer, TokenizerFiles):
+        return tokenizer
+    if hasattr(tokenizer, "to_str"):  # a tokenizers.Tokenizer
+        return TokenizerFiles("tokenizer", tokenizer.to_str().encode())
     if not isinstance(tokenizer, str | os.PathLike | Location):
         raise bad_argument("the tokenizer", tokenizer, "a tokenizer.json, its folder or a Hub id")
     location = locate(tokenizer)
     if location.stat():
         folder = location.parent
-        # A config beside a file of another name may belong to another tokenizer.
-        if location.name != MAIN_FILE:
-            return _gather(location.name, location.read(), lambda _: None)
+        if location.name != MAIN_FILE:  # then config.json's bare ids may be another tokenizer's
+            return _gather(
+                location.name,
+                location.read(),
+                lambda name: _read(folder / name) if name != "config.json" else None,
+            )
         return _gather(folder.name, location.read(), lambda name: _read(folder / name))
     if data := _read(location / MAIN_FILE):
         return _gather(location.name, data, lambda name: _read(location / name))

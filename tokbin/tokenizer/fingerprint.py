@@ -31,6 +31,15 @@ def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def vocabulary_in(spec: dict[str, Any]) -> dict[str, int]:
+    """As the file states it, for where `tokenizers` is not installed."""
+    vocab = spec["model"].get("vocab") or {}
+    ids = (
+        dict(vocab) if isinstance(vocab, dict) else {token: number for number, (token, _) in enumerate(vocab)}
+    )
+    return ids | {token["content"]: token["id"] for token in spec.get("added_tokens") or ()}
+
+
 def _plain(part: Any) -> Any:
     """Without the options that are at their defaults, which one release writes and another omits."""
     if isinstance(part, list):

@@ -80,11 +80,13 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     if settings.eos:
         chosen["eos"] = special.choose("eos", settings.eos_token, files, ids)
     size = max(ids.values()) + 1
+    if settings.dtype and size > 1 << 8 * np.dtype(settings.dtype).itemsize:
+        raise bad_argument("dtype", settings.dtype, f"wide enough for the id {size - 1:,}")
     vocabulary = Vocabulary(
         name=files.name,
         fingerprint=fingerprint(files.spec, ids),
         size=size,
-        dtype="uint16" if size <= 1 << 16 else "uint32",
+        dtype="uint16" if size <= 1 << 16 and settings.dtype != "uint32" else "uint32",
         eos_id=chosen["eos"].id if settings.eos else None,
         bos_id=chosen["bos"].id if settings.bos else None,
     )

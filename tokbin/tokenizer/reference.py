@@ -71,6 +71,9 @@ class Reference:
             what, fix = f"tokenizers {VERSION} failed on a document", "use a tokenizer that covers the text"
             raise DataError(Code.ENCODING_FAILED, what, str(error), fix) from None
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
     def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> ReferenceEncoder:
         return ReferenceEncoder(self, dtype, bos_id, eos_id)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tokbin.errors import Code, CompatibilityError, Issue, ResumeError
+from tokbin.errors import Code, CompatibilityError, Issue, ResumeError, SourceExistsError
 from tokbin.format.meta import Meta
 from tokbin.format.plan import Plan, read_plan
 from tokbin.storage import Location
@@ -30,33 +30,33 @@ def choose(
     replacing: bool,
 ) -> Choice:
     """`replacing`: the build being resumed was begun with --overwrite, though this command lacks it."""
-    if meta is not None:
-        held = {build.name: build for split in wanted.base for build in meta.builds_of(split)}
+    issues = []
+    if meta is not None and not wanted.appends:
+        held = list({build.name: build for split in wanted.base for build in meta.builds_of(split)}.values())
         changes = [f"it was made by {len(held)} builds"]
         if len(held) == 1:
-            published = read_plan(source, *held.values())
+            published = read_plan(source, held[0])
             changes = published.differences(wanted)
             if not changes and not ((overwrite or replacing) and published.engine.name != wanted.engine.name):
                 return Choice(published, is_published=True)
         if held and not (overwrite or replacing):
-            raise ResumeError(
-                Code.SOURCE_EXISTS,
-                f"{source} already has a {' and a '.join(filter(meta.builds_of, wanted.base))} split",
-                f"it is not the one asked for: {_some(changes)}",
-                "replace it with --overwrite, or choose another target",
-            )
+            raise already_there(source, meta, wanted, f"it is not the one asked for: {_some(changes)}")
+        if any(build.splits.keys() - wanted.base.keys() for build in held):
+            message = "the other split of the old holdout stays, and may share documents with the new data"
+            issues.append(Issue(Code.HOLDOUT, "warning", f"{message}; --valid replaces both"))
+    if meta is not None:
         check_vocabulary(source, meta, wanted)
 
     rivals = [plan for plan in unfinished if plan.base.keys() & wanted.base.keys()]
     for plan in rivals:
-        if not _changes(plan, wanted):
-            return Choice(plan)
+        if not changes_since(plan, wanted):
+            return Choice(plan, issues=issues)
     if not rivals:
-        return Choice(wanted)
+        return Choice(wanted, issues=issues)
 
     # A build that stored no document, say for a wrong --field, is not worth a refusal.
     worked = next((plan for plan in rivals if _has_documents(source / plan.name)), None)
-    why = _some(_changes(worked or rivals[0], wanted))
+    why = _some(changes_since(worked or rivals[0], wanted))
     if (worked or resume) and not overwrite:
         raise ResumeError(
             Code.BUILD_CHANGED,
@@ -65,24 +65,35 @@ def choose(
             "put that back to resume, or start anew with --overwrite",
         )
     issue = Issue(Code.BUILD_CHANGED, "info", f"starting anew and not resuming, since {why}")
-    return Choice(wanted, given_up=worked, issues=[issue])
+    return Choice(wanted, given_up=worked, issues=[*issues, issue])
+
+
+def already_there(source: Location, meta: Meta, wanted: Plan, why: str) -> SourceExistsError:
+    what = f"{source} already has a {' and a '.join(filter(meta.builds_of, wanted.base))} split"
+    fix = (
+        "pass overwrite=True"
+        if wanted.nonce
+        else "replace it with --overwrite, or add new files with --append"
+    )
+    return SourceExistsError(Code.SOURCE_EXISTS, what, why, fix)
 
 
 def check_vocabulary(source: Location, meta: Meta, plan: Plan) -> None:
     """All builds in one meta.json share it, so it can change only when all are replaced."""
-    kept = [split for split in meta.splits if split not in plan.base]
+    kept = [split for split in meta.splits if plan.appends or split not in plan.base]
     if kept and (changes := meta.vocabulary.differences(plan.vocabulary)):
         raise CompatibilityError(
             Code.SOURCE_EXISTS,
-            f"the new split would not match the {kept[0]} split of {source}",
+            f"the new data would not match the {kept[0]} split of {source}",
             _some(changes),
             "use the same tokenizer, BOS and EOS, or choose another target",
         )
 
 
-def _changes(old: Plan, new: Plan) -> list[str]:
+def changes_since(old: Plan, new: Plan) -> list[str]:
     engine = [] if old.engine == new.engine else [f"the engine is {new.engine}, not {old.engine}"]
-    return old.differences(new) or engine
+    mode = [] if old.appends == new.appends else [f"--append is {new.appends}, not {old.appends}"]
+    return mode or old.differences(new) or engine
 
 
 def _has_documents(build: Location) -> bool:

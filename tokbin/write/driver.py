@@ -7,19 +7,19 @@ import os
 import time
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias, overload
 
 from tokbin.errors import Code, Issue, bad_argument, damaged, needs_extra
 from tokbin.format.last_run import DEFAULT_MAX_SKIPPED, LastRun
 from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import Meta, find_meta
-from tokbin.format.plan import Plan
+from tokbin.format.plan import Plan, read_plan
 from tokbin.format.settings import Settings
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
 from tokbin.write import publisher
 from tokbin.write.choice import Choice, choose
-from tokbin.write.execution import Execution
+from tokbin.write.execution import Execution, usable_cpus
 from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import carry_over, committed_shards, unfinished_plans
@@ -28,18 +28,29 @@ from tokbin.write.schedule import FaultLimitPassed, Schedule
 with needs_extra("build", "building a source"):
     from tokbin.tokenizer.recipe import Recipe
     from tokbin.write import faults
-    from tokbin.write.request import Request, earlier_plan, repeat
+    from tokbin.write.estimate import Estimate, estimate
+    from tokbin.write.request import Request, earlier_plan, repeat, to_append
     from tokbin.write.worker import BuildJob
 
+Inputs: TypeAlias = "PathLike | Iterable[PathLike]"
 
+
+@overload
+def build(
+    target: PathLike, inputs: Inputs = (), tokenizer: object = None, *, dry_run: Literal[True], **options: Any
+) -> Estimate: ...
+@overload
+def build(target: PathLike, inputs: Inputs = (), tokenizer: object = None, **options: Any) -> WriteResult: ...
 def build(
     target: PathLike,
-    inputs: PathLike | Iterable[PathLike] = (),
+    inputs: Inputs = (),
     tokenizer: object = None,
     *,
     engine: str = "auto",
     resume: bool = False,
     overwrite: bool = False,
+    append: bool = False,
+    dry_run: bool = False,
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
@@ -47,12 +58,13 @@ def build(
     strict: bool = False,
     observer: Observer | None = None,
     **settings: Any,
-) -> WriteResult:
+) -> WriteResult | Estimate:
     """Tokenizes files, folders, globs or s3:// addresses into the source at target.
 
     Calling it again resumes, or changes nothing if the source is finished; `resume=True` does so without
     the other arguments. `settings` are the fields of `Settings`, such as `field="body"` or
-    `shard_size="64M"`. `observer` is called with each `Progress` and `Issue`.
+    `shard_size="64M"`. With `dry_run`, nothing is written and the result is an `Estimate`.
+    `observer` is called with each `Progress` and `Issue`.
     """
     began = time.monotonic()
     execution, journal = Execution(executor, workers, address), Journal(observer, strict)
@@ -60,6 +72,8 @@ def build(
         isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
     ):
         raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
+    if append and overwrite:
+        raise bad_argument("--append", append, "left out with --overwrite")
     paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
     source = locate(target)
     meta, _ = find_meta(source)
@@ -72,10 +86,14 @@ def build(
             return _unchanged(source, meta, earlier, journal)  # its inputs may be long gone
         replacing = earlier in unfinished and any(earlier.base.values())
         journal.note(Issue(Code.RESUMED, "info", f"resuming the build from {', '.join(earlier.inputs[:3])}"))
+    elif append:
+        request, replacing = to_append(source, meta, paths, tokenizer, settings, engine), False
     else:
         request = Request(paths, tokenizer, Settings.given(settings), engine)
         replacing = False
     wanted, recipe = request.plan(source, meta, journal)
+    if meta and not wanted.files:  # an append that finds nothing new
+        return _unchanged(source, meta, read_plan(source, meta.builds_of(wanted.settings.split)[-1]), journal)
     choice = choose(source, meta, unfinished, wanted, resume=resume, overwrite=overwrite, replacing=replacing)
     if choice.is_published:
         return _unchanged(source, meta, choice.plan, journal)
@@ -83,6 +101,10 @@ def build(
     journal.check_strict()
 
     folder = source / choice.plan.name
+    if dry_run:
+        return estimate(
+            _job(source, choice.plan, recipe), choice.plan, workers or usable_cpus(), journal.issues
+        )
     if max_skipped is None:
         max_skipped = LastRun.read(folder).max_skipped if resume else DEFAULT_MAX_SKIPPED
     LastRun(time.time(), float(max_skipped)).write(folder)
@@ -92,7 +114,7 @@ def build(
         journal.check_strict()
         publisher.publish(source, choice.plan, schedule.shards)
     now = time.monotonic()
-    return _result(
+    return WriteResult.of(
         source,
         choice.plan,
         stats,
@@ -119,11 +141,14 @@ def _schedule(
     return Schedule(choice.plan, shards, journal, max_skipped)
 
 
+def _job(source: Location, plan: Plan, recipe: Recipe) -> BuildJob:
+    return BuildJob(source.resolved() / plan.name, list(map(locate, plan.roots)), plan.settings, recipe)
+
+
 def _run(
     source: Location, schedule: Schedule, recipe: Recipe, execution: Execution, max_skipped: float
 ) -> tuple[WriteStats, str | None]:
-    plan = schedule.plan
-    job = BuildJob(source.resolved() / plan.name, list(map(locate, plan.roots)), plan.settings, recipe)
+    job = _job(source, schedule.plan, recipe)
     try:
         ran_on = execution.run(job, schedule) if schedule.n_left else None
     except FaultLimitPassed:
@@ -140,17 +165,4 @@ def _unchanged(source: Location, meta: Meta | None, plan: Plan, journal: Journal
     manifests = concurrently(partial(read_manifest, source, published), range(len(published.shards)))
     if lost := publisher.first_lost_file(source / plan.name, plan, manifests):
         raise damaged(lost, "it is not there, or not of the size that its manifest says")
-    return _result(source, plan, WriteStats.of(manifests), journal, changed=False)
-
-
-def _result(source: Location, plan: Plan, stats: WriteStats, journal: Journal, **run: Any) -> WriteResult:
-    return WriteResult(
-        path=source.public,
-        split=plan.settings.split,
-        status="complete_with_issues" if journal.warnings else "complete",
-        stats=stats,
-        issues=tuple(journal.issues),
-        build=plan.name,
-        engine=str(plan.engine),
-        **run,
-    )
+    return WriteResult.of(source, plan, WriteStats.of(manifests), journal, changed=False)

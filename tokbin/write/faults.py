@@ -26,7 +26,7 @@ def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: flo
     if counts_as_ratio and stats.n_skipped > max_skipped * stats.n_input:
         raise too_many(job, schedule, max_skipped)
 
-    issues = []
+    issues = _judge_splits(schedule, stats)
     if stats.n_empty:
         message = f"{stats.n_empty:,} record(s) have an empty text, and were not written"
         issues.append(Issue(Code.RECORDS_EMPTY, "info", message, stats.n_empty))
@@ -37,6 +37,23 @@ def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: flo
             f"skipped {stats.n_skipped:,} of {stats.n_input:,} records ({reasons}); the first is {first}"
         )
         issues.append(Issue(Code.RECORDS_SKIPPED, "warning", message, stats.n_skipped))
+    return issues
+
+
+def _judge_splits(schedule: Schedule, stats: WriteStats) -> list[Issue]:
+    settings = schedule.plan.settings
+    splits = [
+        item for run in schedule.shards.values() for shard in run for item in shard.manifest.splits.items()
+    ]
+    issues = [
+        Issue(
+            Code.HOLDOUT, "warning", f"with --valid {settings.valid}, no document came into the {name} split"
+        )
+        for name in set(settings.splits) - {name for name, _ in splits}
+    ]
+    if settings.id_field and (lacking := stats.n_docs - sum(counts.with_ids for _, counts in splits)):
+        message = f"{lacking:,} of {stats.n_docs:,} documents have no usable {settings.id_field!r}"
+        issues.append(Issue(Code.IDS_MISSING, "warning", f"{message}, and go by file and line", lacking))
     return issues
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -14,6 +15,7 @@ from tokbin.format import names
 from tokbin.storage import Location
 
 BEAT_SECONDS = 10
+FRESH_SECONDS = 60
 
 
 @contextmanager
@@ -40,3 +42,9 @@ def heartbeat(build: Location) -> Iterator[None]:
         thread.join(2)
         with suppress(TokbinError):
             build.delete([names.HEARTBEAT])
+
+
+def is_beating(build: Location) -> bool:
+    """True also for up to a minute after its driver was killed."""
+    entry = (build / names.HEARTBEAT).stat()
+    return entry is not None and time.time() - entry.modified < FRESH_SECONDS

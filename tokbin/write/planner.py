@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tokbin.format import kinds
 from tokbin.format.plan import InputFile, Unit
-from tokbin.inputs import kinds
 
 UNITS_AIMED_AT = 1024
 SMALLEST_UNIT = 32 << 20

@@ -54,7 +54,9 @@ def swap_in(source: Location, plan: Plan, build: PublishedBuild) -> None:
             check_vocabulary(source, meta, plan)
         if not (source / plan.name / names.PLAN).stat():
             raise _vanished(source / plan.name / names.PLAN)
-        kept = [_without(held, list(plan.base)) for held in meta.builds] if meta else []
+        kept = (
+            [_without(held, [] if plan.appends else list(plan.base)) for held in meta.builds] if meta else []
+        )
         builds = [held for held in kept if held.splits] + [build]
         if (source / names.META).swap(Meta(plan.vocabulary, builds).to_bytes(), token):
             return
@@ -73,6 +75,8 @@ def describe(plan: Plan, shards: Shards) -> PublishedBuild:
     for number, unit in enumerate(plan.units):
         before = before + shards[number - 1][-1].manifest.stop.place if unit.start else 0
         for manifest, sha256 in shards[number]:
+            for reason, count in manifest.skipped.items():
+                build.skipped[reason] = build.skipped.get(reason, 0) + count
             build.shards.append(manifest.shard)
             build.manifest_sha256.append(sha256)
             build.places_before.append(before)

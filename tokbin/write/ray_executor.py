@@ -7,7 +7,8 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
@@ -164,8 +165,11 @@ def _start_private(cpus: int) -> str:
 
 def _init(what: str, fix: str, **options: Any) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
+    # Ray puts the working directory on its workers' path, where a checkout would hide the installed tokbin.
+    is_shadowed = os.path.isdir("tokbin") and not os.path.samefile("tokbin", Path(__file__).parent.parent)
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        with chdir("/") if is_shadowed else nullcontext():
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:
         raise ExecutionError(Code.RAY_UNAVAILABLE, what, _gist(error), fix) from None
     finally:

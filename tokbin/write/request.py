@@ -17,6 +17,7 @@ from tokbin.progress import Journal
 from tokbin.storage import Location, PathLike
 from tokbin.tokenizer.files import TokenizerFiles, fetch
 from tokbin.tokenizer.recipe import Recipe, prepare
+from tokbin.write.append import inherited, only_new
 from tokbin.write.planner import plan_units, unit_size_for
 from tokbin.write.resume import builds_now
 
@@ -27,6 +28,7 @@ class Request:
     tokenizer: object
     settings: Settings
     engine: str
+    appends: bool = False
 
     def plan(self, source: Location, meta: Meta | None, journal: Journal) -> tuple[Plan, Recipe]:
         if not self.inputs:
@@ -35,8 +37,11 @@ class Request:
             raise bad_argument("--tokenizer", None, "a tokenizer.json, its folder or a Hub id")
         found = discover(self.inputs, self.settings, source)
         journal.note(*found.issues)
-        files = self.tokenizer if isinstance(self.tokenizer, TokenizerFiles) else fetch(self.tokenizer)
-        recipe = prepare(files, self.settings, self.engine)
+        if self.appends and meta:
+            found = only_new(
+                found, [read_plan(source, build) for build in meta.builds_of(self.settings.split)]
+            )
+        recipe = prepare(fetch(self.tokenizer), self.settings, self.engine)
         unit_size = self.settings.unit_size or unit_size_for(sum(file.size for file in found.files))
         plan = Plan(
             settings=replace(self.settings, unit_size=unit_size),
@@ -48,6 +53,7 @@ class Request:
             roots=found.roots,
             files=found.files,
             units=plan_units(found.files, unit_size, self.settings.format),
+            appends=self.appends,
         )
         return plan, recipe
 
@@ -71,12 +77,34 @@ def repeat(
     source: Location, plan: Plan, tokenizer: object, settings: Mapping[str, Any], engine: str
 ) -> Request:
     """The request that made this plan, with whatever the user gave again laid over it."""
-    if tokenizer is None:
-        stored = {
-            name: read_checked(source / plan.name / name, sha)
-            for name, (_, sha) in plan.tokenizer_files.items()
-        }
-        configs = {"tokenizer_config.json": json.loads(stored[names.TOKENIZER_CONFIG])}
-        tokenizer = TokenizerFiles(plan.vocabulary.name, stored[names.TOKENIZER], configs)
+    if plan.nonce:
+        why, fix = "it was written from Python", "run that program again, with resume=True"
+        raise ResumeError(Code.NOTHING_TO_RESUME, f"the build of {source} has no input files", why, fix)
+    tokenizer = stored_tokenizer(source, plan) if tokenizer is None else tokenizer
     engine = plan.engine.name if engine == "auto" else engine
-    return Request(plan.inputs, tokenizer, Settings.given(settings, plan.settings), engine)
+    return Request(plan.inputs, tokenizer, Settings.given(settings, plan.settings), engine, plan.appends)
+
+
+def to_append(
+    source: Location,
+    meta: Meta | None,
+    inputs: Sequence[PathLike],
+    tokenizer: object,
+    settings: Mapping[str, Any],
+    engine: str,
+) -> Request:
+    """The tokenizer, its settings and the holdout need not be given again."""
+    builds = meta.builds_of(Settings.given({"split": settings.get("split")}).split) if meta else []
+    if not builds:
+        return Request(inputs, tokenizer, Settings.given(settings), engine, appends=True)
+    latest = read_plan(source, builds[-1])
+    tokenizer = stored_tokenizer(source, latest) if tokenizer is None else tokenizer
+    return Request(inputs, tokenizer, inherited(latest.settings, settings), engine, appends=True)
+
+
+def stored_tokenizer(source: Location, plan: Plan) -> TokenizerFiles:
+    stored = {
+        name: read_checked(source / plan.name / name, sha) for name, (_, sha) in plan.tokenizer_files.items()
+    }
+    configs = {"tokenizer_config.json": json.loads(stored[names.TOKENIZER_CONFIG])}
+    return TokenizerFiles(plan.vocabulary.name, stored[names.TOKENIZER], configs)

@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tokbin.errors import Issue
 from tokbin.format.manifest import EMPTY, Manifest
+from tokbin.format.plan import Plan
+from tokbin.progress import Journal
+from tokbin.storage import Location
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,16 @@ class WriteResult:
     seconds: float = 0.0
     work_seconds: float = 0.0  # from the first unit handed out until published, so without start-up
     peak_worker_bytes: int = 0
+
+    @classmethod
+    def of(cls, source: Location, plan: Plan, stats: WriteStats, journal: Journal, **run: Any) -> WriteResult:
+        return cls(
+            path=source.public,
+            split=plan.settings.split,
+            status="complete_with_issues" if journal.warnings else "complete",
+            stats=stats,
+            issues=tuple(journal.issues),
+            build=plan.name,
+            engine=str(plan.engine),
+            **run,
+        )

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
-from tokbin.format.manifest import Cursor, Skip
+from tokbin.format.manifest import Skip
 from tokbin.format.plan import Plan
 from tokbin.progress import Journal
 from tokbin.write.resume import Shards
@@ -67,10 +67,8 @@ class Schedule:
             self.journal.advance(self._total_bytes - self.bytes_left, self._total_bytes)
         number = self._waiting.popleft()
         self._open[number] = Report()
-        unit, run = self.plan.units[number], self.shards.get(number, [])
-        return Task(
-            number, unit, self.plan.files_of(unit), len(run), run[-1].manifest.stop if run else Cursor(0, 0)
-        )
+        task, run = Task.whole(self.plan, number), self.shards.get(number)
+        return task._replace(shard_number=len(run), start=run[-1].manifest.stop) if run else task
 
     def record(self, task: Task, report: Report) -> None:
         before = self._open.pop(task.number)

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokbin.format import names
-from tokbin.format.manifest import EMPTY, Cursor, Manifest, Skip, SplitCounts
+from tokbin.format.manifest import Cursor, Manifest, Skip, SplitCounts
 from tokbin.format.plan import StoredFile
+from tokbin.native.strings import Strings
 from tokbin.storage import Location, concurrently
 
 Counts = NDArray[np.int64]
@@ -28,6 +29,8 @@ class Documents:
     text_bytes: NDArray[Any]
     file: int
     places: Counts
+    own_ids: Strings | None = None  # what the documents are called; empty for one without
+    held_out: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -36,7 +39,19 @@ class Documents:
         start, stop, _ = part.indices(len(self))
         first, last = (int(self.ends[index - 1]) if index else 0 for index in (start, stop))
         ends = self.ends[part] - first
-        return Documents(self.ids[first:last], ends, self.text_bytes[part], self.file, self.places[part])
+        own_ids = None if self.own_ids is None else self.own_ids.between(start, stop)
+        held_out = None if self.held_out is None else self.held_out[part]
+        return Documents(
+            self.ids[first:last], ends, self.text_bytes[part], self.file, self.places[part], own_ids, held_out
+        )
+
+    def where(self, mask: NDArray[np.bool_]) -> Documents:
+        if mask.all():
+            return self
+        lengths = np.diff(self.ends, prepend=0)
+        ids, ends = self.ids[np.repeat(mask, lengths)], np.cumsum(lengths[mask])
+        own_ids = None if self.own_ids is None else self.own_ids.where(mask)
+        return Documents(ids, ends, self.text_bytes[mask], self.file, self.places[mask], own_ids)
 
 
 class _HashedFile:
@@ -58,12 +73,12 @@ class _HashedFile:
 class _SplitTally:
     def __init__(self, first: Cursor) -> None:
         self.first = self.expected = first
-        self.tokens = self.documents = self.text_bytes = 0
+        self.tokens = self.documents = self.text_bytes = self.with_ids = self.id_bytes = 0
         self.lengths = np.zeros(64, np.int64)
 
     def counts(self) -> SplitCounts:
         lengths = np.trim_zeros(self.lengths, "b").tolist()
-        return SplitCounts(self.tokens, self.documents, self.text_bytes, lengths, self.first)
+        return SplitCounts(self.tokens, self.documents, self.text_bytes, lengths, self.first, self.with_ids)
 
 
 class OpenShard:
@@ -87,6 +102,7 @@ class OpenShard:
         self._write_array(split, names.TOKENS, documents.ids)
         self._write_array(split, names.ENDS, documents.ends + tally.tokens)
         self._write_array(split, names.ORIGINS, _new_runs(documents, tally))
+        self._add_own_ids(split, documents, tally)
 
         tally.expected = Cursor(documents.file, int(documents.places[-1]) + 1)
         tally.tokens += len(documents.ids)
@@ -97,7 +113,7 @@ class OpenShard:
         self.n_records += len(documents)
 
     def log(self, skips: list[Skip]) -> None:
-        faults = [skip for skip in skips if skip.reason != EMPTY]
+        faults = list(filter(Skip.is_fault, skips))
         self.first_fault = self.first_fault or next(iter(faults), None)
         self.n_faults += len(faults)
         self.n_records += len(skips)
@@ -123,6 +139,18 @@ class OpenShard:
     def abort(self) -> None:
         for file in self._files.values():
             file.pending.abort()
+
+    def _add_own_ids(self, split: str, documents: Documents, tally: _SplitTally) -> None:
+        own = documents.own_ids
+        lengths = np.zeros(len(documents), np.int64) if own is None else own.lengths.astype(np.int64)
+        if own is not None and len(own.joined):
+            if not tally.id_bytes:  # the documents so far had none
+                self._write_array(split, names.ID_ENDS, np.zeros(tally.documents, np.int64))
+            self._write_array(split, names.IDS, own.joined)
+        if tally.id_bytes or lengths.any():
+            self._write_array(split, names.ID_ENDS, np.cumsum(lengths) + tally.id_bytes)
+        tally.id_bytes += int(lengths.sum())
+        tally.with_ids += int(np.count_nonzero(lengths))
 
     def _write_array(self, split: str, kind: str, array: NDArray[Any]) -> None:
         little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,7 +24,16 @@ class Committed(NamedTuple):
 class ShardWriter:
     """Where shards are cut depends on the documents alone, not on how they arrive in batches."""
 
-    def __init__(self, build: Location, settings: Settings, unit: int, number: int, start: Cursor) -> None:
+    def __init__(
+        self,
+        build: Location,
+        settings: Settings,
+        unit: int,
+        number: int,
+        start: Cursor,
+        input_hash: Callable[[Cursor], str | None] = lambda _: None,
+    ) -> None:
+        self._input_hash = input_hash
         self._build, self._settings, self._unit, self._number = build, settings, unit, number
         self.shard = self._open(start)
 
@@ -55,11 +65,18 @@ class ShardWriter:
         return OpenShard(self._build, name, start, self._settings.shard_size)
 
     def _put(self, documents: Documents, skips: list[Skip]) -> None:
-        self.shard.add(self._settings.split, documents)
+        if documents.held_out is None:
+            self.shard.add(self._settings.split, documents)
+        else:
+            self.shard.add(self._settings.split, documents.where(~documents.held_out))
+            self.shard.add(names.HOLDOUT_SPLIT, documents.where(documents.held_out))
         self.shard.log(skips)
 
     def _commit(self, stop: Cursor, last: bool) -> Committed:
-        committed = write_manifest(self._build, self.shard.commit_files(stop, last))
+        input_sha256 = self._input_hash(stop)
+        committed = write_manifest(
+            self._build, replace(self.shard.commit_files(stop, last), input_sha256=input_sha256)
+        )
         self._number += 1
         self.shard = self._open(stop)
         return committed

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import Cursor, Skip
-from tokbin.format.plan import InputFile, Unit
+from tokbin.format.plan import InputFile, Plan, Unit
 from tokbin.write.shard_writer import Committed
 
 W = TypeVar("W")
@@ -29,6 +29,10 @@ class Task(NamedTuple):
     files: list[InputFile]
     shard_number: int
     start: Cursor
+
+    @classmethod
+    def whole(cls, plan: Plan, number: int) -> Task:
+        return cls(number, plan.units[number], plan.files_of(plan.units[number]), 0, Cursor(0, 0))
 
 
 @dataclass

@@ -14,7 +14,8 @@ from tokbin.inputs.batch import Batch, FilePart
 from tokbin.inputs.reader import read_part
 from tokbin.storage import Location
 from tokbin.tokenizer import reference
-from tokbin.tokenizer.recipe import Recipe
+from tokbin.tokenizer.recipe import Encoder, Recipe
+from tokbin.write.holdout import held_out
 from tokbin.write.read_ahead import read_ahead
 from tokbin.write.shard_files import Documents, OpenShard
 from tokbin.write.shard_writer import ShardWriter
@@ -39,36 +40,13 @@ class BuildJob:
         start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
         return FilePart(self.roots[file.root] / file.name, file.size, file.version, start, stop, done)
 
-
-class UnitWorker:
-    def __init__(self, job: BuildJob) -> None:
-        self._job = job
-        self._encoder = job.recipe.encoder()  # kept from unit to unit, for its caches
-
-    def run(self, task: Task) -> Generator[Report, None, None]:
-        job = self._job
-        stop = task.start
-        writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
-        batches = read_ahead(self._batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
-        with writer, closing(batches):
-            for file, batch, bytes_read in batches:
-                ids, ends = self._encoder.encode(batch.texts.data, batch.texts.offsets)
-                documents = Documents(ids, ends, batch.texts.lengths, file, batch.places)
-                for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
-                    yield Report(bytes_read, committed)
-                stop = Cursor(file, batch.end)
-                yield _progress(writer.shard, bytes_read)
-            yield replace(_progress(writer.shard, task.unit.size), is_encoded=True)
-            committed = writer.finish(stop)
-        yield Report(task.unit.size, committed)
-
-    def _batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
+    def batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
         """Each batch, with its file's number in the unit and the unit's bytes read so far."""
         bytes_before = sum(file.size for file in task.files[: task.start.file])
         for number, file in enumerate(task.files[task.start.file :], task.start.file):
-            part = self._job.part(task.unit, file, task.start.place if number == task.start.file else 0)
+            part = self.part(task.unit, file, task.start.place if number == task.start.file else 0)
             fault, is_usable = None, part.done > 0 or part.stop - part.start < part.size
-            for batch in read_part(part, self._job.settings):
+            for batch in read_part(part, self.settings):
                 is_usable = is_usable or len(batch.texts) > 0
                 fault = fault or next((record for record in batch.dropped if record.reason != EMPTY), None)
                 yield (
@@ -79,6 +57,34 @@ class UnitWorker:
             if fault and not is_usable:
                 raise nothing_usable(str(part.location), fault.place, fault.reason, fault.detail)
             bytes_before += file.size
+
+
+class UnitWorker:
+    def __init__(self, job: BuildJob) -> None:
+        self._job = job
+        self._encoder = job.recipe.encoder()  # kept from unit to unit, for its caches
+
+    def run(self, task: Task) -> Generator[Report, None, None]:
+        job = self._job
+        stop = task.start
+        writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
+        batches = read_ahead(job.batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
+        with writer, closing(batches):
+            for file, batch, bytes_read in batches:
+                documents = encode(self._encoder, batch, file, job.settings)
+                for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
+                    yield Report(bytes_read, committed)
+                stop = Cursor(file, batch.end)
+                yield _progress(writer.shard, bytes_read)
+            yield replace(_progress(writer.shard, task.unit.size), is_encoded=True)
+            committed = writer.finish(stop)
+        yield Report(task.unit.size, committed)
+
+
+def encode(encoder: Encoder, batch: Batch, file: int, settings: Settings) -> Documents:
+    ids, ends = encoder.encode(batch.texts.data, batch.texts.offsets)
+    mask = held_out(batch.texts, settings.valid) if settings.valid else None
+    return Documents(ids, ends, batch.texts.lengths, file, batch.places, batch.ids, mask)
 
 
 def _progress(shard: OpenShard, bytes_read: int) -> Report:

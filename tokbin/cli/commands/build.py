@@ -1,13 +1,17 @@
 """tokbin build"""
 
 import shlex
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Option
 
 import tokbin
 from tokbin.cli.console import Console
 from tokbin.cli.text import duration, size
+from tokbin.errors import bad_argument
+
+if TYPE_CHECKING:
+    from tokbin import Estimate, WriteResult
 
 EXAMPLES = (
     "tokbin build corpus/web --from data/web --tokenizer openai-community/gpt2",
@@ -31,6 +35,7 @@ def command(
     field: Annotated[
         str | None, Option(metavar="KEY", help="The field with the text. [default: text]")
     ] = None,
+    id_field: Annotated[str | None, Option(metavar="KEY", help="The field with a document's id.")] = None,
     pattern: Annotated[str | None, Option(metavar="GLOB", help="Take only these files of a folder.")] = None,
     format: Annotated[
         str | None, Option(metavar="NAME", help="The files' format. [default: by name]")
@@ -53,6 +58,9 @@ def command(
         Literal["auto", "native", "tokenizers"], Option(help="What encodes the text.")
     ] = "auto",
     split: Annotated[str | None, Option(metavar="NAME", help="The split to write. [default: train]")] = None,
+    valid: Annotated[
+        float | None, Option(metavar="FRACTION", help="Hold this share out as the valid split.")
+    ] = None,
     shard_size: Annotated[
         str | None, Option(metavar="SIZE", help="Close a shard here. [default: 512M]")
     ] = None,
@@ -65,20 +73,45 @@ def command(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the split once the new one is whole.")
     ] = False,
+    append: Annotated[
+        bool, Option("--append", help="Add the files that the split does not hold yet.")
+    ] = False,
+    repair: Annotated[bool, Option("--repair", help="Make damaged or missing shards again.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Write nothing; estimate tokens, disk and time.")
+    ] = False,
     executor: Annotated[Literal["auto", "ray", "threads"], Option(help="What runs the workers.")] = "auto",
     workers: Annotated[int | None, Option(metavar="N", help="How many workers. [default: one a CPU]")] = None,
     address: Annotated[str | None, Option(metavar="RAY_ADDRESS", help="A running Ray cluster.")] = None,
+    # tokbin 0.1.0's spellings.
+    from_jsonl: Annotated[str | None, Option(hidden=True)] = None,
+    from_txt: Annotated[str | None, Option(hidden=True)] = None,
+    batch_docs: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None:
     """Tokenize files into a source. Running the same command again resumes it."""
     console: Console = context.obj
     console.way_on = (
         f"finished shards are kept: run the same command, or tokbin build {shlex.quote(target)} --resume"
     )
+    if repair:
+        if dry_run or append or overwrite:
+            raise bad_argument("--repair", repair, "given without --dry-run, --append or --overwrite")
+        console.way_on = "run the same command again"
+        mended = tokbin.repair_source(target, tokenizer, workers=workers, observer=console.observe)
+        console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [f"{target} is whole"])
+        return
+    for path, kind, glob in ((from_jsonl, "jsonl", "*.jsonl"), (from_txt, "text", "*.txt")):
+        if path:
+            if inputs:
+                raise bad_argument(f"--from-{glob[2:]}", path, "the only input")
+            inputs, format, pattern = [path], kind, pattern or glob
+
     result = tokbin.build(
         target,
         inputs or (),
         tokenizer,
         field=field,
+        id_field=id_field,
         pattern=pattern,
         format=format,
         max_skipped=max_skipped,
@@ -89,24 +122,36 @@ def command(
         parse_special=parse_special or None,
         engine=engine,
         split=split,
+        valid=valid,
         shard_size=shard_size,
         unit_size=unit_size,
         resume=resume,
         overwrite=overwrite,
+        append=append,
+        dry_run=dry_run,
         executor=executor,
         workers=workers,
         address=address,
         strict=console.strict,
         observer=console.observe,
     )
+    console.finish(result, _summary(result))
+
+
+def _summary(result: "WriteResult | Estimate") -> list[str]:
+    if not isinstance(result, tokbin.WriteResult):
+        return [
+            f"{result.n_files:,} file(s), {size(result.input_bytes)}, in {result.n_units:,} unit(s)",
+            f"about {result.estimated_tokens:,} tokens in {result.estimated_docs:,} documents",
+            f"about {size(result.estimated_bytes)} of shards",
+            f"about {duration(result.estimated_seconds)} of encoding on {result.workers} worker(s)",
+        ]
     stats = result.stats
     counts = f"{stats.n_items:,} tokens, {stats.n_docs:,} documents, {stats.n_shards:,} shard(s)"
-    if result.changed:
-        ran = ", ".join(filter(None, [f"engine {result.engine}", result.executor]))
-        lines = [
-            f"built {result.path}: {counts}",
-            f"{size(stats.n_text_bytes)} of text in {duration(result.seconds)} ({ran})",
-        ]
-    else:
-        lines = [f"{result.path} is up to date: {counts}"]
-    console.finish(result, lines)
+    if not result.changed:
+        return [f"{result.path} is up to date; its latest build has {counts}"]
+    ran = ", ".join(filter(None, [f"engine {result.engine}", result.executor]))
+    return [
+        f"built {result.path}: {counts}",
+        f"{size(stats.n_text_bytes)} of text in {duration(result.seconds)} ({ran})",
+    ]

@@ -55,16 +55,16 @@ auto to_numpy(std::vector<int64_t>& values) {
   return nb::ndarray<nb::numpy, int64_t>(values.data(), {values.size()}).cast(nb::rv_policy::copy);
 }
 
-nb::tuple scan_json_lines(const Bytes& padded, const nb::bytes& field, const Array<uint8_t, nb::ndim<1>>& texts,
-                          bool portable) {
+nb::tuple scan_json_lines(const Bytes& padded, const nb::bytes& name, bool integers,
+                          const Array<uint8_t, nb::ndim<1>>& texts, bool portable) {
   require(padded.size() > JsonLines::kPadding && texts.size() >= padded.size(), "the buffers lack padding");
   const size_t size = padded.size() - JsonLines::kPadding;
   require(padded.data()[size - 1] == '\n', "the last line must end in a newline");
-  const std::string_view name(field.c_str(), field.size());
+  const JsonField field{{name.c_str(), name.size()}, integers};
   JsonLines lines;
   {
     const nb::gil_scoped_release unlocked;
-    lines = choose_instruction_set(portable).scan_json_lines(padded.data(), size, name, texts.data());
+    lines = choose_instruction_set(portable).scan_json_lines(padded.data(), size, field, texts.data());
   }
   return nb::make_tuple(to_numpy(lines.text_ends), to_numpy(lines.line_ends));
 }
@@ -124,8 +124,8 @@ NB_MODULE(_kernel, module) {
       "instruction_set", [](bool portable) { return choose_instruction_set(portable).name; }, "portable"_a);
   module.def("first_invalid_utf8", &first_invalid_utf8, "data"_a.noconvert(), "offsets"_a.noconvert(),
              "portable"_a);
-  module.def("scan_json_lines", &scan_json_lines, "padded"_a.noconvert(), "field"_a, "texts"_a.noconvert(),
-             "portable"_a);
+  module.def("scan_json_lines", &scan_json_lines, "padded"_a.noconvert(), "field"_a, "integers"_a,
+             "texts"_a.noconvert(), "portable"_a);
   module.def("ids_needed", &Encoder::ids_needed, "text_bytes"_a, "documents"_a);
 
   nb::class_<Vocabulary>(module, "Vocabulary")

@@ -9,7 +9,7 @@ namespace tokbin {
 template <class Block>
 class JsonLine {
  public:
-  JsonLine(const uint8_t* line, std::string_view field, uint8_t* text) : at_(line), field_(field), out_(text) {}
+  JsonLine(const uint8_t* line, JsonField field, uint8_t* text) : at_(line), field_(field), out_(text) {}
 
   // Whether the line is one object with the field as a string. No method reads on past a newline.
   bool parse() { return next() == '{' && object(0) && next() == '\n' && found_; }
@@ -44,7 +44,7 @@ class JsonLine {
     do {
       const uint8_t* const key_end = next() == '"' ? string() : nullptr;
       if (!key_end || !take_token(':')) return false;
-      const bool wanted = depth == 0 && field_ == std::string_view(reinterpret_cast<const char*>(out_),
+      const bool wanted = depth == 0 && field_.name == std::string_view(reinterpret_cast<const char*>(out_),
                                                                    bytes_between(out_, key_end));
       if (!(wanted ? text() : value(depth + 1))) return false;
     } while (take_token(','));
@@ -61,9 +61,17 @@ class JsonLine {
   }
 
   bool text() {
-    uint8_t* const end = !found_ && next() == '"' ? string() : nullptr;
+    if (found_) return false;
+    uint8_t* const end = next() == '"' ? string() : field_.may_be_integer ? integer() : nullptr;
     if (end) out_ = end;
     return found_ = end != nullptr;
+  }
+
+  // A fraction or an exponent after it fails as a missing comma would.
+  uint8_t* integer() {
+    const uint8_t* const first = at_;
+    take('-');
+    return take('0') || take_digits() ? std::copy(first, at_, out_) : nullptr;
   }
 
   bool value(int depth) {
@@ -163,13 +171,13 @@ class JsonLine {
   }();
 
   const uint8_t* at_;
-  std::string_view field_;
+  JsonField field_;
   uint8_t* out_;
   bool found_ = false;
 };
 
 template <class Block>
-JsonLines scan_json_lines(const uint8_t* data, size_t size, std::string_view field, uint8_t* texts) {
+JsonLines scan_json_lines(const uint8_t* data, size_t size, JsonField field, uint8_t* texts) {
   JsonLines lines{{0}, {0}};
   const uint8_t* const end = data + size;
   for (const uint8_t* at = data; at < end;) {

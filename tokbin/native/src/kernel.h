@@ -46,11 +46,16 @@ struct JsonLines {
   std::vector<int64_t> text_ends, line_ends;
 };
 
+struct JsonField {
+  std::string_view name;
+  bool may_be_integer;
+};
+
 struct InstructionSet {
   const char* name;
   ptrdiff_t (*first_invalid_utf8)(const Batch&);
   std::unique_ptr<Encoder> (*make_encoder)(const Vocabulary&, const Output&);
-  JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, std::string_view field, uint8_t* texts);
+  JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, JsonField field, uint8_t* texts);
 };
 
 extern const InstructionSet kPortable, kAvx2;

@@ -1,10 +1,10 @@
-"""What a file's name says about it. Planning knows no more than this."""
+"""What an input file's name says about it. Planning knows no more than this."""
 
 from __future__ import annotations
 
 import posixpath
 
-FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".txt": "text"}
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd")
 SPLITTABLE = ("jsonl", "parquet")
 

@@ -1,0 +1,73 @@
+"""tokbin info"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context
+
+from tokbin.cli.overview import report
+from tokbin.cli.text import size, table
+
+if TYPE_CHECKING:
+    from tokbin.manage.inspect import CorpusInfo, SourceInfo
+
+EXAMPLES = ("tokbin info corpus", "tokbin info corpus/web --json")
+BAR_WIDTH = 30
+
+
+def command(context: Context, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
+    """Describe the data, and remark on anything suspect."""
+    report(context.obj, path, _render, details=True)
+
+
+def _render(sources: "list[SourceInfo]", corpus: "CorpusInfo | None") -> Iterator[str]:
+    from tokbin.manage.remarks import train_tokens
+
+    for source in sources:
+        yield f"{source.name}: {source.state}"
+        yield from (f"  {line}" for line in _describe(source))
+        yield ""
+    if corpus and corpus.mix:
+        sizes = {source.name: train_tokens(source) for source in sources}
+        total = sum(sizes.get(name, 0) for name in corpus.mix) or 1
+        rows = [
+            [name, f"{share:.2%}", f"{sizes.get(name, 0) / total:.2%}", f"{sizes.get(name, 0):,}"]
+            for name, share in corpus.mix.items()
+        ]
+        yield from table(["mix", "share drawn", "share of data", "train tokens"], rows)
+
+
+def _describe(source: "SourceInfo") -> Iterator[str]:
+    if not (vocabulary := source.vocabulary):
+        return
+    engines = ", ".join(source.engines)
+    yield f"tokenizer {vocabulary.name}, {vocabulary.size:,} ids, {vocabulary.dtype}; engine {engines}"
+    specials = {"eos": vocabulary.eos_id, "bos": vocabulary.bos_id}
+    yield ", ".join(
+        f"no {role.upper()}"
+        if number is None
+        else f"{role.upper()} {source.special_tokens.get(role)!r} ({number})"
+        for role, number in specials.items()
+    )
+    reasons = "".join(f", {count:,} {reason}" for reason, count in source.skipped_by_reason.items())
+    yield f"not written: {source.n_empty:,} empty{reasons}"
+    rows = [
+        [
+            s.name,
+            f"{s.n_items:,}",
+            f"{s.n_docs:,}",
+            f"{s.n_shards:,}",
+            size(s.n_bytes),
+            f"{s.bytes_per_token:.2f}" if s.bytes_per_token else "-",
+        ]
+        for s in source.splits
+    ]
+    yield from table(["split", "tokens", "documents", "shards", "size", "bytes a token"], rows)
+    for split in source.splits[:1]:
+        lengths = split.lengths or []
+        first = next((bits for bits, count in enumerate(lengths) if count), 0)
+        rows = [
+            [f"{1 << bits >> 1:,} to {(1 << bits) - 1:,}", f"{count:,}"] for bits, count in enumerate(lengths)
+        ][first:]
+        bars = ["", *("#" * -(-BAR_WIDTH * count // max(lengths)) for count in lengths[first:])]
+        yield from map("{} {}".format, table([f"length in {split.name}", "documents"], rows), bars)

@@ -1,0 +1,37 @@
+"""tokbin ls"""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context
+
+from tokbin.cli.overview import report
+from tokbin.cli.text import size, table
+
+if TYPE_CHECKING:
+    from tokbin.manage.inspect import SourceInfo
+
+EXAMPLES = ("tokbin ls corpus", "tokbin ls s3://bucket/corpus --json")
+
+
+def command(context: Context, path: Annotated[str, Argument(metavar="CORPUS")] = ".") -> None:
+    """List a corpus's sources, with their states and sizes."""
+    report(context.obj, path, _render, details=False)
+
+
+def _render(sources: "list[SourceInfo]", _: object) -> list[str]:
+    rows = [
+        [
+            s.name,
+            s.state,
+            " ".join(split.name for split in s.splits),
+            f"{s.n_items:,}",
+            f"{s.n_docs:,}",
+            size(s.n_bytes),
+        ]
+        for s in sources
+    ]
+    return (
+        table(["source", "state", "splits", "tokens", "documents", "size"], rows, 3)
+        if rows
+        else ["no sources"]
+    )

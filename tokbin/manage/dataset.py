@@ -1,0 +1,58 @@
+"""A corpus, with the operations on its sources by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tokbin.errors import bad_argument
+from tokbin.manage.inspect import CorpusInfo, SourceInfo, inspect_corpus, inspect_source
+from tokbin.manage.remove import Removal, clean_source
+from tokbin.manage.report import VerifyReport
+from tokbin.manage.verify import verify_source
+from tokbin.storage import Location, PathLike, locate
+from tokbin.write.config import ErrorPolicy, WriterConfig
+from tokbin.write.result import WriteResult
+
+
+class Dataset:
+    def __init__(self, root: PathLike) -> None:
+        self._root = locate(root)
+        self.root = self._root.public
+
+    def write(
+        self,
+        name: str,
+        docs: Iterable[object],
+        tokenizer: object,
+        *,
+        config: WriterConfig | None = None,
+        policy: ErrorPolicy | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+    ) -> WriteResult:
+        """`docs` yields str, UTF-8 bytes, `(id, text)` or `SkipDocument`. It is read once."""
+        from tokbin.write.stream_writer import StreamWriter, check_documents
+
+        check_documents(docs)
+        with StreamWriter(
+            self._source(name), tokenizer, config=config, policy=policy, overwrite=overwrite, resume=resume
+        ) as writer:
+            writer.write(docs)
+        return writer.result
+
+    def info(self) -> CorpusInfo:
+        return inspect_corpus(self._root)
+
+    def status(self, name: str) -> SourceInfo:
+        return inspect_source(self._source(name), details=False)
+
+    def verify(self, name: str) -> VerifyReport:
+        return verify_source(self._source(name))
+
+    def clean(self, name: str, *, force: bool = False) -> Removal:
+        return clean_source(self._source(name), force=force)
+
+    def _source(self, name: str) -> Location:
+        if not isinstance(name, str) or not name or "/" in name or name.startswith("."):
+            raise bad_argument("a source's name", name, "one folder's name, not hidden")
+        return self._root / name

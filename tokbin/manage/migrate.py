@@ -1,0 +1,150 @@
+"""Turning a source of tokbin 0.1.0 into schema 2, with the same ids. It needs the base install only."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tokbin.errors import Code, FormatError, SourceExistsError, bad_argument, damaged
+from tokbin.format import names, records
+from tokbin.format.manifest import Cursor
+from tokbin.format.meta import Meta, PublishedBuild, Vocabulary, find_meta, read_meta
+from tokbin.format.plan import EngineVersion, Plan, StoredFile, Unit
+from tokbin.format.settings import Settings
+from tokbin.manage import schema_1
+from tokbin.manage.inventory import is_source, sources_at
+from tokbin.progress import Journal, Observer
+from tokbin.storage import Location, PathLike, locate
+from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.fingerprint import fingerprint, vocabulary_in
+from tokbin.write import publisher
+from tokbin.write.heartbeat import heartbeat
+from tokbin.write.shard_writer import Committed, ShardWriter
+
+
+@dataclass(frozen=True)
+class MigrateResult:
+    path: Path | str
+    from_version: int
+    to_version: int
+    migrated: bool
+
+
+def migrate_source(
+    path: PathLike,
+    out: PathLike | None = None,
+    *,
+    in_place: bool = False,
+    overwrite: bool = False,
+    observer: Observer | None = None,
+) -> MigrateResult:
+    """Writes a copy, by default NAME-v2 beside it. A corpus is copied with its mix.json."""
+    old, journal = locate(path), Journal(observer)
+    if in_place and out is not None:
+        raise bad_argument("--out", out, "left out with --in-place")
+    new = old if in_place else locate(out) if out else old.parent / f"{old.name}-v{names.SCHEMA_VERSION}"
+    outdated = list(filter(_is_outdated, sources_at(old)))
+    if not outdated:
+        return MigrateResult(old.public, names.SCHEMA_VERSION, names.SCHEMA_VERSION, migrated=False)
+    if is_source(old):
+        _migrate(old, new, in_place, overwrite, journal)
+    else:
+        for source in outdated:
+            _migrate(source, new / source.name, in_place, overwrite, journal)
+        if (old / names.MIX).stat() and not (new / names.MIX).stat():
+            (new / names.MIX).write((old / names.MIX).read())
+    return MigrateResult(new.public, 1, names.SCHEMA_VERSION, migrated=True)
+
+
+def _is_outdated(source: Location) -> bool:
+    try:
+        read_meta(source)
+    except FormatError as error:
+        if error.code == Code.OLD_SCHEMA:
+            return True
+        raise
+    return False
+
+
+def _migrate(old: Location, new: Location, in_place: bool, overwrite: bool, journal: Journal) -> None:
+    meta, data, token = schema_1.read_old_meta(old)
+    stored = {names.TOKENIZER: schema_1.read_old_file(old / names.TOKENIZER)}
+    spec = TokenizerFiles(str(old / names.TOKENIZER), stored[names.TOKENIZER]).spec
+    ids = vocabulary_in(spec)
+    specials = {"eos_token": meta.eos_id, "bos_token": meta.bos_id}
+    config = {
+        role: token for role, wanted in specials.items() for token, number in ids.items() if number == wanted
+    }
+    stored[names.TOKENIZER_CONFIG] = json.dumps(
+        {"tokenizer_class": "PreTrainedTokenizerFast", **config}, indent=1
+    ).encode()
+    size = max(meta.vocab_size, max(ids.values()) + 1)
+    dtype = "uint16" if size <= 1 << 16 else "uint32"
+    vocabulary = Vocabulary(
+        meta.tokenizer_id or "tokenizer", fingerprint(spec, ids), size, dtype, meta.eos_id, meta.bos_id
+    )
+    # 0.1.0 turned a special token's text into its id.
+    settings = Settings(bos=meta.bos_id is not None, eos=meta.eos_id is not None, parse_special=True)
+    files = {name: StoredFile.of(content) for name, content in stored.items()}
+    engine, units = EngineVersion("tokbin", meta.tokbin_version), [Unit(0, 0, 0, 0)]
+    plans = [
+        Plan(
+            replace(settings, split=split),
+            vocabulary,
+            files,
+            engine,
+            {split: []},
+            [],
+            [],
+            [],
+            units,
+            nonce=records.sha256(data),
+        )
+        for split in meta.splits
+    ]
+
+    swap_token: str | None = token
+    if not in_place:
+        there, swap_token = find_meta(new)
+        if there and [build.name for build in there.builds] == [plan.name for plan in plans]:
+            return
+        if there and not overwrite:
+            raise SourceExistsError(
+                Code.TARGET_EXISTS, f"{new} exists", "it is another source", "choose another --out"
+            )
+    builds = [_copy_split(old, meta, new, plan, stored, journal) for plan in plans]
+    if not (new / names.META).swap(Meta(vocabulary, builds).to_bytes(), swap_token):
+        raise SourceExistsError(
+            Code.PUBLISH_CONFLICT, f"{new} changed meanwhile", "something wrote to it", "try again"
+        )
+    if in_place:
+        old.delete([entry.name for entry in old.walk(depth=2) if schema_1.FILE_PATTERN.fullmatch(entry.name)])
+        old.prune()
+
+
+def _copy_split(
+    old: Location,
+    meta: schema_1.OldMeta,
+    new: Location,
+    plan: Plan,
+    stored: dict[str, bytes],
+    journal: Journal,
+) -> PublishedBuild:
+    split, n_records, n_tokens = plan.settings.split, 0, 0
+    shards: list[Committed] = []
+    with (
+        heartbeat(new / plan.name),
+        ShardWriter(new / plan.name, plan.settings, 0, 0, Cursor(0, 0)) as writer,
+    ):
+        publisher.stage(new, plan, stored)
+        for documents, skips in schema_1.read_split(old, meta, split):
+            if documents.ids.max(initial=0) >= plan.vocabulary.size:
+                raise damaged(old, f"its {split} split has an id that its tokenizer lacks")
+            shards += writer.add(replace(documents, ids=documents.ids.astype(plan.vocabulary.dtype)), skips)
+            n_records, n_tokens = n_records + len(documents) + len(skips), n_tokens + len(documents.ids)
+            journal.advance(
+                *(count * plan.vocabulary.width for count in (n_tokens, meta.splits[split].n_items))
+            )
+        shards.append(writer.finish(Cursor(0, n_records)))
+    return publisher.describe(plan, {0: shards})

@@ -1,0 +1,117 @@
+"""`clean` and `rm`. Both delete only files that tokbin wrote, and references before what they name."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, MissingFileError
+from tokbin.format import names
+from tokbin.format.meta import find_meta
+from tokbin.manage.inventory import build_folders, sources_at
+from tokbin.progress import Journal, Observer
+from tokbin.storage import Entry, Location, PathLike, locate
+from tokbin.write.heartbeat import FRESH_SECONDS, is_beating
+
+
+@dataclass
+class Removal:
+    path: Path | str
+    removed: list[Path | str] = field(default_factory=list)
+    n_bytes: int = 0
+    n_abandoned_writes: int = 0
+
+
+def clean_source(path: PathLike, *, force: bool = False) -> Removal:
+    """Removes the unfinished and replaced builds, and abandoned uploads, of a source or a corpus."""
+    location = locate(path)
+    result, sources = Removal(location.public), sources_at(location)
+    for source in sources:
+        _check_idle(source, force)
+    for source in sources:
+        try:
+            published = _published(source)
+        except FormatError as error:
+            if error.code != Code.OLD_SCHEMA:
+                raise
+            continue
+        result.n_abandoned_writes += source.discard_pending()
+        for name in build_folders(source):
+            if name in published:
+                (source / name).delete([names.HEARTBEAT, names.LAST_RUN])
+            elif _withdraw(source, name):
+                result.n_bytes += _delete_build(source / name)
+                result.removed.append((source / name).public)
+        source.prune()
+    return result
+
+
+def remove_source(path: PathLike, *, force: bool = False, observer: Observer | None = None) -> Removal:
+    source = locate(path)
+    old_files = _old_files(source)
+    _check_idle(source, force)
+    result = Removal(source.public, [source.public], sum(entry.size for entry in old_files))
+    builds = build_folders(source)
+    source.delete([names.META])
+    source.delete(entry.name for entry in old_files)
+    result.n_abandoned_writes = source.discard_pending()
+    result.n_bytes += sum(_delete_build(source / name) for name in builds)
+    source.prune()
+    if left := [entry.name for entry in source.walk()]:
+        message = f"left {len(left):,} file(s) in {source} that tokbin did not write, such as {left[0]}"
+        Journal(observer).note(Issue(Code.FILES_LEFT_OUT, "info", message, len(left)))
+    return result
+
+
+def _old_files(source: Location) -> list[Entry]:
+    """Those of tokbin 0.1.0. Raises unless the path is a source: other tools have a meta.json too."""
+    with suppress(IntegrityError):
+        try:
+            if find_meta(source)[0]:
+                return []
+        except FormatError as error:
+            if error.code != Code.OLD_SCHEMA:
+                raise
+            from tokbin.manage import schema_1
+
+            schema_1.read_old_meta(source)
+            return [entry for entry in source.walk(depth=2) if schema_1.FILE_PATTERN.fullmatch(entry.name)]
+    if build_folders(source):
+        return []
+    why = "it has no build, and no meta.json of tokbin's"
+    raise FormatError(
+        Code.NOT_A_SOURCE, f"{source} is not a source", why, "name one source; nothing was deleted"
+    )
+
+
+def _published(source: Location) -> set[str]:
+    meta, _ = find_meta(source)
+    return {build.name for build in meta.builds} if meta else set()
+
+
+def _check_idle(source: Location, force: bool) -> None:
+    if not force and any(is_beating(source / name) for name in build_folders(source)):
+        why = f"a build showed life within the last {FRESH_SECONDS} s"
+        raise ConfigError(
+            Code.SOURCE_IN_USE, f"{source} is being written", why, "wait, or pass --force if it is dead"
+        )
+
+
+def _withdraw(source: Location, name: str) -> bool:
+    """Publishing needs plan.json, so it goes first. It is put back if the build was published just before."""
+    path = source / name / names.PLAN
+    with suppress(MissingFileError):
+        plan = path.read()
+        (source / name).delete([names.PLAN])
+        if name in _published(source):
+            path.write(plan)
+    return name not in _published(source)
+
+
+def _delete_build(build: Location) -> int:
+    entries = [entry for entry in build.walk(depth=2) if names.BUILD_FILE_PATTERN.fullmatch(entry.name)]
+    build.delete([names.PLAN])
+    build.delete(entry.name for entry in entries if entry.name.endswith(".json"))
+    build.delete(entry.name for entry in entries if not entry.name.endswith(".json"))
+    return sum(entry.size for entry in entries)

@@ -1,0 +1,80 @@
+"""Many strings in two arrays: the form in which text reaches the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin import native
+
+
+@dataclass(frozen=True)
+class Strings:
+    """Arrow's layout of a string array, in numpy: string i is data[offsets[i]:offsets[i + 1]]."""
+
+    data: native.Bytes
+    offsets: native.Offsets
+
+    @classmethod
+    def of(cls, strings: list[bytes]) -> Strings:
+        offsets = np.cumsum([0, *map(len, strings)], dtype=np.int64)
+        return cls(np.frombuffer(b"".join(strings), np.uint8), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> native.Offsets:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def joined(self) -> native.Bytes:
+        return self.data[self.offsets[0] : self.offsets[-1]]
+
+    def at(self, index: int) -> bytes:
+        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
+
+    def between(self, start: int, stop: int) -> Strings:
+        return Strings(self.data, self.offsets[start : stop + 1])
+
+    def where(self, mask: NDArray[np.bool_]) -> Strings:
+        if not self.lengths[~mask].any():  # only empty ones go, so no byte need move
+            return Strings(self.data, self.offsets[np.append(mask, True)])
+        offsets = np.concatenate([[0], np.cumsum(self.lengths[mask])])
+        return Strings(self.joined[np.repeat(mask, self.lengths)], offsets)
+
+    def without_invalid(self) -> tuple[Strings, list[int]]:
+        """With each string that is not UTF-8 made empty, and their indexes."""
+        invalid = list(self.invalid())
+        return self.replaced(dict.fromkeys(invalid, b"")), invalid
+
+    def invalid(self) -> Iterator[int]:
+        """The indexes of the strings that are not UTF-8."""
+        first = 0
+        while (found := native.first_invalid_utf8(self.data, self.offsets[first:])) >= 0:
+            yield first + found
+            first += found + 1
+
+    def replaced(self, replacements: Mapping[int, bytes]) -> Strings:
+        old = self.lengths
+        changes = sorted((index, new) for index, new in replacements.items() if new or old[index])
+        if not changes:
+            return self
+        pieces: list[bytes | memoryview] = []
+        lengths, kept_from = old.astype(np.int64), self.offsets[0]
+        for index, new in changes:
+            pieces += [self.data[kept_from : self.offsets[index]].data, new]
+            lengths[index], kept_from = len(new), self.offsets[index + 1]
+        data = b"".join([*pieces, self.data[kept_from : self.offsets[-1]].data])
+        return Strings(np.frombuffer(data, np.uint8), np.concatenate([[0], np.cumsum(lengths)]))
+
+
+def to_utf8(text: str) -> bytes:
+    """Half of a surrogate pair, which UTF-8 cannot hold, becomes U+FFFD."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()

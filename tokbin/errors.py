@@ -51,6 +51,8 @@ class Code(StrEnum):
     UNIT_RETRIED = "TB-409"
     CANNOT_APPEND = "TB-410"
     HOLDOUT = "TB-411"
+    NODE_UNFIT = "TB-412"
+    WAITING_FOR_CPUS = "TB-413"
     # 5xx: stored sources
     NOT_A_SOURCE = "TB-501"
     UNFINISHED_SOURCE = "TB-502"

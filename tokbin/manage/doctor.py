@@ -9,7 +9,7 @@ from importlib import metadata
 import tokbin
 from tokbin import native
 from tokbin.errors import install_command
-from tokbin.write.execution import usable_cpus
+from tokbin.write.thread_executor import usable_cpus
 
 EXTRAS = {
     "build": ("ray", "pyarrow", "tokenizers", "huggingface_hub", "isal"),

@@ -16,9 +16,9 @@ from tokbin.format.plan import InputFile, Plan, read_plan
 from tokbin.manage.verify import Check
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
-from tokbin.write.execution import usable_cpus
 from tokbin.write.heartbeat import heartbeat
 from tokbin.write.task import Task
+from tokbin.write.thread_executor import usable_cpus
 
 with needs_extra("build", "--repair"):
     from tokbin.tokenizer.files import fetch

@@ -19,11 +19,12 @@ from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
 from tokbin.write import publisher
 from tokbin.write.choice import Choice, choose
-from tokbin.write.execution import Execution, usable_cpus
+from tokbin.write.execution import STALL_SECONDS, Execution
 from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import carry_over, committed_shards, unfinished_plans
 from tokbin.write.schedule import FaultLimitPassed, Schedule
+from tokbin.write.thread_executor import usable_cpus
 
 with needs_extra("build", "building a source"):
     from tokbin.tokenizer.recipe import Recipe
@@ -54,6 +55,7 @@ def build(
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
+    stall_seconds: float = STALL_SECONDS,
     max_skipped: float | None = None,
     strict: bool = False,
     observer: Observer | None = None,
@@ -67,7 +69,7 @@ def build(
     `observer` is called with each `Progress` and `Issue`.
     """
     began = time.monotonic()
-    execution, journal = Execution(executor, workers, address), Journal(observer, strict)
+    execution, journal = Execution(executor, workers, address, stall_seconds), Journal(observer, strict)
     if max_skipped is not None and not (
         isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
     ):
@@ -150,7 +152,7 @@ def _run(
 ) -> tuple[WriteStats, str | None]:
     job = _job(source, schedule.plan, recipe)
     try:
-        ran_on = execution.run(job, schedule) if schedule.n_left else None
+        ran_on = execution.run(job, schedule, job.build) if schedule.n_left else None
     except FaultLimitPassed:
         raise faults.too_many(job, schedule, max_skipped) from None
     schedule.check_complete()

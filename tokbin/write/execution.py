@@ -6,17 +6,19 @@ import importlib.util
 import numbers
 import os
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from tokbin.errors import bad_argument
+from tokbin.storage import Location
+from tokbin.write.pool import Crew, Pool
+from tokbin.write.preflight import Preflight
 from tokbin.write.schedule import Schedule
 from tokbin.write.task import Job
-from tokbin.write.thread_executor import run_on_threads
+from tokbin.write.thread_executor import ThreadCrew, usable_cpus
 
 EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
+STALL_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -24,33 +26,35 @@ class Execution:
     executor: str = "auto"
     workers: int | None = None
     address: str | None = None
+    stall_seconds: float = STALL_SECONDS
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
             raise bad_argument("--executor", self.executor, ", ".join(EXECUTORS))
         if self.workers is not None and not (isinstance(self.workers, numbers.Integral) and self.workers > 0):
             raise bad_argument("--workers", self.workers, "a whole number, 1 or more")
+        if not (isinstance(self.stall_seconds, int | float) and self.stall_seconds > 0):
+            raise bad_argument("--stall-seconds", self.stall_seconds, "a positive number")
         if self.address and self.executor == "threads":
             raise bad_argument("--address", self.address, "left out with --executor threads")
 
-    def run(self, job: Job, schedule: Schedule) -> str:
+    def run(self, job: Job, schedule: Schedule, build: Location) -> str:
         """Runs until no unit is left, and says on what."""
+
+        def run(crew: Crew) -> None:
+            Pool(crew, schedule, self.workers, self.stall_seconds).run()
+
         address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
         if self.executor == "threads" or (self.executor == "auto" and not _wants_ray(address, schedule)):
-            run_on_threads(job, schedule, self.workers or usable_cpus())
+            run(ThreadCrew(job))
             return "threads"
         from tokbin.write.ray_executor import run_on_ray
 
-        run_on_ray(job, schedule, self.workers, None if address == "local" else address, usable_cpus())
+        local_cpus = min(self.workers or usable_cpus(), schedule.n_left)
+        run_on_ray(
+            job, Preflight.of(build, schedule.plan), None if address == "local" else address, local_cpus, run
+        )
         return "ray"
-
-
-def usable_cpus() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # a container's quota; "max" where there is none
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        count = min(count, -(-quota // period))
-    return count
 
 
 def _wants_ray(address: str | None, schedule: Schedule) -> bool:

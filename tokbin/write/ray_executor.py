@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import logging
 import os
+import pickle
+import re
 import signal
+import socket
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
 from tokbin.write.local_ray import private_ray_environment
-from tokbin.write.schedule import Schedule
-from tokbin.write.task import Job, Report, Seat, Task, attempt
+from tokbin.write.pool import Crew, Event
+from tokbin.write.preflight import Preflight, check_same, code_version
+from tokbin.write.task import STOP_SECONDS, Job, Report, Runner, Task
 
 with needs_extra("build", "--executor ray"):
     import ray
@@ -22,108 +27,120 @@ with needs_extra("build", "--executor ray"):
     from ray._private import ray_constants
 
 OBJECT_STORE_BYTES = 256 << 20  # only the tokenizer goes through it
-STOP_SECONDS = 3.0
+_DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
 
 
 def run_on_ray(
-    job: Job, schedule: Schedule, workers: int | None, address: str | None, local_cpus: int
+    job: Job, preflight: Preflight, address: str | None, local_cpus: int, run: Callable[[Crew], None]
 ) -> None:
-    with _connection(address, min(workers or local_cpus, schedule.n_left)) as home:
-        pool = _Pool(job, schedule, home)
-        try:
-            pool.run(workers or int(ray.cluster_resources().get("CPU", 1)))
-        finally:
-            pool.close()
+    with _connection(address, local_cpus) as home:
+        run(RayCrew(job, preflight, home))
 
 
-class _Actor:
-    def start(self, job: Job, home: str | None) -> TokbinError | None:
+class Actor:
+    def start(self, version: str, pickled: bytes, home: str | None) -> tuple[str, str | TokbinError | None]:
+        """The node's name, and the preflight's result. The job is unpickled only by the code that made it."""
         if home:
             os.environ["HOME"] = home  # where the AWS credentials are
-        self._stop, self._slots = threading.Event(), threading.Semaphore(2)
+        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
         try:
-            self._worker = job.worker(one_cpu=True)
+            check_same("tokbin", version, code_version())
+            job, preflight = pickle.loads(pickled)
+            probe = preflight.on_worker(job.engine)
+            self._runner = Runner(job.worker(one_cpu=True))
         except Exception as error:
-            return as_tokbin_error(error)
-        return None
+            return node, as_tokbin_error(error)
+        return node, probe
 
-    def run(self, task: Task, interval: float) -> Iterator[Report]:
-        with self._slots:
-            yield from attempt(self._worker, task, self._stop, interval)
+    def run(self, task: Task, report_seconds: float) -> Iterator[Report]:
+        yield from self._runner.run(task, report_seconds)
 
     def stop(self) -> None:
-        """Returns once the open shard has been abandoned, so that no temporary file or upload is left."""
-        self._stop.set()
-        with self._slots, self._slots:
-            pass
+        self._runner.stop(STOP_SECONDS)
 
 
-class _Pool:
-    def __init__(self, job: Job, schedule: Schedule, home: str | None) -> None:
-        self._schedule, self._home = schedule, home
-        self._job = ray.put(job)
-        self._actor_class = ray.remote(num_cpus=1, max_concurrency=3)(_Actor)
-        self._starting: dict[Any, Any] = {}  # the answer to `start`, to its actor
-        self._seats: list[Seat[Any]] = []
-        self._running: dict[Any, tuple[Seat[Any], Task]] = {}  # by the stream of its reports
+class RayCrew:
+    def __init__(self, job: Job, preflight: Preflight, home: str | None) -> None:
+        self._preflight, self._home = preflight, home
+        self._pickled = ray.put(pickle.dumps((job, preflight)))
+        self._actor_class = ray.remote(num_cpus=1, max_concurrency=3)(Actor)
+        # The answer to `start`, or a task's stream of reports.
+        self._pending: dict[Any, tuple[Any, Task | None]] = {}
+        self._nodes: dict[Any, str] = {}
+        self._dismissed: set[Any] = set()
 
-    def run(self, workers: int) -> None:
-        interval = max(0.2, workers / 200)  # whatever the pool's size, about 200 reports a second at most
-        while self._schedule.n_left:
-            for _ in range(min(workers, self._schedule.n_left) - len(self._starting) - len(self._seats)):
-                actor = self._actor_class.remote()
-                self._starting[actor.start.remote(self._job, self._home)] = actor
-            for seat in self._seats:
-                if seat.is_free and (task := self._schedule.take()):
-                    seat.assign(task)
-                    self._running[seat.worker.run.remote(task, interval)] = (seat, task)
-            for answer in self._answers():
-                if answer in self._starting:
-                    self._on_started(answer)
-                else:
-                    self._on_report(answer)
+    def capacity(self) -> int:
+        """At least one, so that a head without CPUs asks for a node."""
+        return max(int(ray.cluster_resources().get("CPU", 0)), 1)
 
-    def close(self) -> None:
+    def hire(self) -> Any:
+        actor = self._actor_class.remote()
+        self._pending[actor.start.remote(code_version(), self._pickled, self._home)] = (actor, None)
+        return actor
+
+    def send(self, worker: Any, task: Task, report_seconds: float) -> None:
+        self._pending[worker.run.remote(task, report_seconds)] = (worker, task)
+
+    def events(self, timeout: float) -> Iterator[Event]:
+        if self._dismissed:
+            self._pending = {
+                answer: of for answer, of in self._pending.items() if of[0] not in self._dismissed
+            }
+            self._dismissed = set()
+        pending = list(self._pending)
+        # A wait takes time for each answer that is pending, so a large pool lets answers gather.
+        time.sleep(min(len(pending) // 50 * 0.01, timeout) if pending else timeout)
+        ready = ray.wait(pending, num_returns=len(pending), timeout=0)[0] if pending else []
+        for answer in ready or (ray.wait(pending, timeout=timeout)[0] if pending else ()):
+            actor, task = self._pending[answer]
+            event = self._report(actor, task, answer) if task else self._started(actor, answer)
+            if not task or event.report.is_final:
+                del self._pending[answer]
+            yield event
+
+    def dismiss(self, worker: Any) -> None:
+        self._dismissed.add(worker)
+        self._nodes.pop(worker, None)
         with suppress(Exception):
-            if stopping := [seat.worker.stop.remote() for seat in self._seats if seat.tasks]:
-                ray.wait(stopping, num_returns=len(stopping), timeout=STOP_SECONDS)
-            for actor in (*(seat.worker for seat in self._seats), *self._starting.values()):
-                ray.kill(actor)
+            ray.kill(worker)
 
-    def _answers(self) -> list[Any]:
-        """All that are ready, since a wait takes time for each one that is pending."""
-        pending = [*self._starting, *self._running]
-        if not ray.wait(pending, timeout=0.5)[0]:
-            return []
-        return list(ray.wait(pending, num_returns=len(pending), timeout=0)[0])
+    def stop(self, busy: list[Any]) -> None:
+        if busy:
+            with suppress(Exception):
+                ray.wait([actor.stop.remote() for actor in busy], num_returns=len(busy), timeout=STOP_SECONDS)
 
-    def _on_started(self, answer: Any) -> None:
-        self._seats.append(Seat(self._starting.pop(answer)))
+    def _started(self, actor: Any, answer: Any) -> Event:
         try:
-            error = ray.get(answer)
+            self._nodes[actor], result = ray.get(answer)
         except ray.exceptions.RayError as failure:
+            address = re.search(r"\bip=([^,)\s]+)", str(failure))
+            what = "a worker could not start" + (f" on node {address[1]}" if address else "")
             fix = "install the same tokbin, with its build extra, on every node"
-            raise ExecutionError(
-                Code.RAY_UNAVAILABLE, "a worker could not start", _gist(failure), fix
-            ) from None
-        if error:
-            raise error
-
-    def _on_report(self, stream: Any) -> None:
-        seat, task = self._running[stream]
-        try:
-            report: Report = ray.get(next(stream))
-        except (ray.exceptions.RayError, StopIteration) as failure:
-            report = Report(
-                error=ExecutionError(Code.UNITS_FAILED, "its worker died", _gist(failure), "try again")
+            is_lost = isinstance(failure, _DEATHS) and not getattr(failure, "actor_init_failed", False)
+            return Event(
+                actor, None, Report(error=ExecutionError(Code.NODE_UNFIT, what, _gist(failure), fix)), is_lost
             )
-            if seat in self._seats:
-                self._seats.remove(seat)
-                ray.kill(seat.worker)
-        if report.is_final:
-            del self._running[stream]
-        seat.note(task, report)
-        self._schedule.record(task, report)
+        try:
+            if isinstance(result, TokbinError):
+                raise result
+            self._preflight.on_driver(result)
+        except TokbinError as error:
+            error.what = f"node {self._nodes[actor]} cannot take part: {error.what}"
+            return Event(actor, None, Report(error=error), is_lost=error.code == Code.STORAGE_FAILED)
+        return Event(actor, None, Report())
+
+    def _report(self, actor: Any, task: Task, stream: Any) -> Event:
+        try:
+            return Event(actor, task, ray.get(next(stream)))
+        except (ray.exceptions.RayError, StopIteration) as failure:
+            fate = "was killed for memory" if isinstance(failure, ray.exceptions.OutOfMemoryError) else "died"
+            what = f"its worker on {self._nodes.get(actor, 'a node')} {fate}"
+            return Event(
+                actor,
+                task,
+                Report(error=ExecutionError(Code.UNITS_FAILED, what, _gist(failure), "try again")),
+                True,
+            )
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from tokbin.write.shard_writer import Committed
 from tokbin.write.task import Report, Task
 
 MOST_ATTEMPTS = 4
+FAILED_UNITS_THAT_MEAN_AN_OUTAGE = 20  # in a row, with no shard committed between them
 # Any other failure would only happen again.
 _WORTH_RETRYING = (Code.STORAGE_FAILED, Code.UNITS_FAILED)
 
@@ -38,6 +39,7 @@ class Schedule:
         self._open: dict[int, Report] = {}  # the latest word on each unit in hand
         self._attempts: Counter[int] = Counter()
         self._failed: dict[int, TokbinError] = {}
+        self._failed_in_a_row = 0
 
         todo = [number for number in range(len(plan.units)) if not self.is_done(number)]
         self._waiting = deque(sorted(todo, key=lambda number: -plan.units[number].size))
@@ -81,6 +83,7 @@ class Schedule:
             self.shards.setdefault(task.number, []).append(report.committed)
             self._count(task.number, report.committed)
             self._attempts.pop(task.number, None)  # a unit that gets on may fail as often as it must
+            self._failed_in_a_row = 0
         if report.error:
             self._retry(task.number, report.error)
             return
@@ -128,6 +131,9 @@ class Schedule:
         self._attempts[unit] += 1
         if self._attempts[unit] >= MOST_ATTEMPTS:
             self._failed[unit] = error
+            self._failed_in_a_row += 1
+            if self._failed_in_a_row >= FAILED_UNITS_THAT_MEAN_AN_OUTAGE:
+                self.check_complete()
         else:
             self._waiting.appendleft(unit)
             message = f"trying {self._name(unit)} again: {error.what}: {error.why}"

@@ -11,14 +11,14 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import Cursor, Skip
-from tokbin.format.plan import InputFile, Plan, Unit
+from tokbin.format.plan import EngineVersion, InputFile, Plan, Unit
 from tokbin.write.shard_writer import Committed
 
-W = TypeVar("W")
+STOP_SECONDS = 3.0
 
 
 class Task(NamedTuple):
@@ -61,49 +61,55 @@ class Worker(Protocol):
 class Job(Protocol):
     """What all tasks of a build share. It is pickled once, for all workers."""
 
+    @property
+    def engine(self) -> EngineVersion | None:
+        """As installed in this process; None if it is missing."""
+
     def worker(self, *, one_cpu: bool) -> Worker: ...
 
 
-class Seat(Generic[W]):
-    """A worker as its executor sees it. It begins its next unit while storage commits the last one's end."""
+class Runner:
+    """Runs a worker's tasks, two at most at a time, in a thread or an actor."""
 
-    def __init__(self, worker: W) -> None:
-        self.worker = worker
-        self.tasks: dict[int, Task] = {}
-        self._encoding: int | None = None
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._stopping = threading.Event()
+        self._changed = threading.Condition()
+        self._n_running = 0
 
-    @property
-    def is_free(self) -> bool:
-        return self._encoding is None and len(self.tasks) < 2
+    def run(self, task: Task, report_seconds: float) -> Iterator[Report]:
+        """Progress is thinned out, and a failure becomes the last report."""
+        self._count(1)
+        try:
+            if not self._stopping.is_set():
+                yield from self._reports(task, report_seconds)
+        except Exception as error:
+            yield Report(error=as_tokbin_error(error))
+        finally:
+            self._count(-1)
 
-    def assign(self, task: Task) -> None:
-        self.tasks[task.number] = task
-        self._encoding = task.number
+    def stop(self, seconds: float) -> None:
+        """Waits that long at most for the open shards to be abandoned."""
+        self._stopping.set()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._n_running, seconds)
 
-    def note(self, task: Task, report: Report) -> None:
-        if self._encoding == task.number and (report.is_encoded or report.is_final):
-            self._encoding = None
-        if report.is_final:
-            del self.tasks[task.number]
-
-
-def attempt(worker: Worker, task: Task, stop: threading.Event, interval: float) -> Iterator[Report]:
-    """Runs a task for an executor. Progress is thinned out, and a failure becomes the last report."""
-    due = time.monotonic() + interval
-    had_fault = False
-    try:
-        with closing(worker.run(task)) as reports:
+    def _reports(self, task: Task, report_seconds: float) -> Iterator[Report]:
+        due, had_fault = time.monotonic() + report_seconds, False
+        with closing(self._worker.run(task)) as reports:
             for report in reports:
                 is_first_fault = report.n_faults > 0 and not had_fault
                 had_fault |= is_first_fault
                 if report.committed or report.is_encoded or is_first_fault or time.monotonic() >= due:
-                    due = time.monotonic() + interval
-                    report.peak_bytes = _peak_bytes()
+                    due, report.peak_bytes = time.monotonic() + report_seconds, _peak_bytes()
                     yield report
-                if stop.is_set():
+                if self._stopping.is_set():
                     return
-    except Exception as error:
-        yield Report(error=as_tokbin_error(error))
+
+    def _count(self, change: int) -> None:
+        with self._changed:
+            self._n_running += change
+            self._changed.notify_all()
 
 
 def _peak_bytes() -> int:

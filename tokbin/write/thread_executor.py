@@ -2,42 +2,60 @@
 
 from __future__ import annotations
 
+import os
 import queue
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from tokbin.write.schedule import Schedule
-from tokbin.write.task import Job, Report, Seat, Task, Worker, attempt
-
-REPORT_SECONDS = 0.1
-STOP_SECONDS = 3.0
+from tokbin.write.pool import Event
+from tokbin.write.task import STOP_SECONDS, Job, Report, Runner, Task
 
 
-def run_on_threads(job: Job, schedule: Schedule, workers: int) -> None:
-    reports: queue.SimpleQueue[tuple[Seat[Worker], Task, Report]] = queue.SimpleQueue()
-    stop = threading.Event()
-    seats = [Seat(job.worker(one_cpu=False)) for _ in range(min(workers, schedule.n_left))]
-    threads: dict[int, threading.Thread] = {}
+class ThreadCrew:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
 
-    def work(seat: Seat[Worker], task: Task) -> None:
-        for report in attempt(seat.worker, task, stop, REPORT_SECONDS):
-            reports.put((seat, task, report))
+    def capacity(self) -> int:
+        return usable_cpus()
 
-    try:
-        while schedule.n_left:
-            for seat in seats:
-                if seat.is_free and (task := schedule.take()):
-                    seat.assign(task)
-                    # A daemon, so that one stuck on the network cannot keep an interrupted process alive.
-                    threads[task.number] = threading.Thread(target=work, args=(seat, task), daemon=True)
-                    threads[task.number].start()
-            seat, task, report = reports.get()
-            seat.note(task, report)
-            schedule.record(task, report)
-            if report.is_final:
-                del threads[task.number]
-    finally:
-        stop.set()
+    def hire(self) -> Runner:
+        runner = Runner(self._job.worker(one_cpu=False))
+        self._events.put(Event(runner, None, Report()))
+        return runner
+
+    def send(self, worker: Any, task: Task, report_seconds: float) -> None:
+        def work() -> None:
+            for report in worker.run(task, report_seconds):
+                self._events.put(Event(worker, task, report))
+
+        # A daemon, so that one stuck on the network cannot keep an interrupted process alive.
+        threading.Thread(target=work, name="tokbin-work", daemon=True).start()
+
+    def events(self, timeout: float) -> Iterator[Event]:
+        with suppress(queue.Empty):
+            yield self._events.get(timeout=timeout)
+        for _ in range(self._events.qsize()):
+            yield self._events.get()
+
+    def dismiss(self, worker: Any) -> None:
+        worker.stop(0)
+
+    def stop(self, busy: list[Any]) -> None:
         deadline = time.monotonic() + STOP_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads.values()):
-            thread.join(max(deadline - time.monotonic(), 0))
+        for worker in busy:
+            worker.stop(0)
+        for worker in busy:
+            worker.stop(deadline - time.monotonic())
+
+
+def usable_cpus() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota; "max" where there is none
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, -(-quota // period))
+    return count

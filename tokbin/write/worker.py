@@ -6,9 +6,10 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from tokbin.errors import Code, DataError
+from tokbin import native
+from tokbin.errors import Code, DataError, MissingFileError, StorageError
 from tokbin.format.manifest import EMPTY, Cursor, Skip
-from tokbin.format.plan import InputFile, Unit
+from tokbin.format.plan import EngineVersion, InputFile, Unit
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch, FilePart
 from tokbin.inputs.reader import read_part
@@ -30,6 +31,10 @@ class BuildJob:
     roots: list[Location]
     settings: Settings
     recipe: Recipe
+
+    @property
+    def engine(self) -> EngineVersion | None:
+        return self.recipe.engine_version if native.AVAILABLE or self.recipe.pipeline is None else None
 
     def worker(self, *, one_cpu: bool) -> UnitWorker:
         if one_cpu:
@@ -65,6 +70,17 @@ class UnitWorker:
         self._encoder = job.recipe.encoder()  # kept from unit to unit, for its caches
 
     def run(self, task: Task) -> Generator[Report, None, None]:
+        try:
+            yield from self._write_unit(task)
+        except MissingFileError as error:
+            if not error.what.startswith(str(self._job.build)):
+                raise
+            # Worth a retry, unlike a missing input: another driver of this build has tidied up.
+            raise StorageError(
+                Code.STORAGE_FAILED, error.what, "it was removed while being written", error.fix
+            ) from None
+
+    def _write_unit(self, task: Task) -> Generator[Report, None, None]:
         job = self._job
         stop = task.start
         writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)

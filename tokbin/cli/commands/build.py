@@ -83,6 +83,7 @@ def command(
     executor: Annotated[Literal["auto", "ray", "threads"], Option(help="What runs the workers.")] = "auto",
     workers: Annotated[int | None, Option(metavar="N", help="How many workers. [default: one a CPU]")] = None,
     address: Annotated[str | None, Option(metavar="RAY_ADDRESS", help="A running Ray cluster.")] = None,
+    stall_seconds: Annotated[float, Option(metavar="N", help="Retry a unit that is silent this long.")] = 600,
     # tokbin 0.1.0's spellings.
     from_jsonl: Annotated[str | None, Option(hidden=True)] = None,
     from_txt: Annotated[str | None, Option(hidden=True)] = None,
@@ -132,6 +133,7 @@ def command(
         executor=executor,
         workers=workers,
         address=address,
+        stall_seconds=stall_seconds,
         strict=console.strict,
         observer=console.observe,
     )

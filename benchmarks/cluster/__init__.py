@@ -1,0 +1,1 @@
+"""Scale and failure: `python -m benchmarks.cluster`."""

@@ -1,0 +1,165 @@
+"""Keeping the right number of workers busy. How they are started and reached is for a Crew to say."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, Protocol
+
+from tokbin.errors import Code, ExecutionError, Issue, TokbinError
+from tokbin.write.schedule import Schedule
+from tokbin.write.task import Report, Task
+
+REPORTS_A_SECOND = 200  # from all workers together, however many
+REVIEW_SECONDS = 0.5
+PATIENCE_SECONDS = 15.0  # before waiting for CPUs is said; then four times as long between reminders
+
+
+class Event(NamedTuple):
+    worker: Hashable
+    task: Task | None  # None: the worker has started, unless the report holds an error
+    report: Report
+    is_lost: bool = False  # the worker is dead
+
+
+class Crew(Protocol):
+    def capacity(self) -> int:
+        """How many workers to have if the user did not say."""
+
+    def hire(self) -> Hashable: ...
+
+    def send(self, worker: Hashable, task: Task, report_seconds: float) -> None: ...
+
+    def events(self, timeout: float) -> Iterable[Event]: ...
+
+    def dismiss(self, worker: Hashable) -> None:
+        """It may go on writing, which is harmless: another attempt writes the same bytes."""
+
+    def stop(self, busy: list[Hashable]) -> None:
+        """Gives these a moment to abandon their open shards, so that no temporary file or upload is left."""
+
+
+class _Seat:
+    """A ready worker. It begins its next unit while storage commits the last one's end."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[int, Task] = {}
+        self.heard_at: dict[int, float] = {}
+        self.encoding: int | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return self.encoding is None and len(self.tasks) < 2
+
+
+class Pool:
+    def __init__(self, crew: Crew, schedule: Schedule, workers: int | None, stall_seconds: float) -> None:
+        self._crew, self._schedule, self._workers, self._stall_seconds = (
+            crew,
+            schedule,
+            workers,
+            stall_seconds,
+        )
+        self._starting: list[Hashable] = []
+        self._seats: dict[Hashable, _Seat] = {}
+        self._free: dict[Hashable, None] = {}  # an ordered set, so that no step costs time for each worker
+        self._lost_starts = 0
+        self._review_at = 0.0
+        self._remind_at = time.monotonic() + PATIENCE_SECONDS
+
+    def run(self) -> None:
+        try:
+            while self._schedule.n_left:
+                if time.monotonic() >= self._review_at:
+                    self._review()
+                self._hand_out()
+                for event in self._crew.events(REVIEW_SECONDS) if self._schedule.n_left else ():
+                    self._on_report(event) if event.task else self._on_start(event)
+        finally:
+            self._crew.stop([worker for worker, seat in self._seats.items() if seat.tasks])
+            for worker in (*self._starting, *self._seats):
+                self._crew.dismiss(worker)
+
+    def _hand_out(self) -> None:
+        report_seconds = min(max(0.1, len(self._seats) / REPORTS_A_SECOND), self._stall_seconds / 4)
+        while self._free and (task := self._schedule.take()):
+            # At the tail, a worker with nothing in hand should come before one that is still committing.
+            is_tail = self._schedule.n_waiting < len(self._free)
+            worker = (
+                min(self._free, key=lambda free: len(self._seats[free].tasks))
+                if is_tail
+                else next(iter(self._free))
+            )
+            del self._free[worker]
+            seat = self._seats[worker]
+            seat.tasks[task.number], seat.heard_at[task.number], seat.encoding = (
+                task,
+                time.monotonic(),
+                task.number,
+            )
+            self._crew.send(worker, task, report_seconds)
+
+    def _on_start(self, event: Event) -> None:
+        if event.worker not in self._starting:
+            return
+        if not event.report.error:
+            self._starting.remove(event.worker)
+            self._seats[event.worker], self._free[event.worker], self._lost_starts = _Seat(), None, 0
+            return
+        # A node can be lost with all its workers still starting. But not again and again.
+        self._lost_starts += 1
+        if not event.is_lost or self._lost_starts > 10 + 3 * (len(self._starting) + len(self._seats)):
+            raise event.report.error
+        self._starting.remove(event.worker)
+        self._crew.dismiss(event.worker)
+
+    def _on_report(self, event: Event) -> None:
+        worker, task, report, is_lost = event
+        if task is None or (seat := self._seats.get(worker)) is None:
+            return  # it was given up
+        if is_lost and report.error:
+            self._give_up(worker, report.error)
+            return
+        seat.heard_at[task.number] = time.monotonic()
+        if seat.encoding == task.number and (report.is_encoded or report.is_final):
+            seat.encoding = None
+        if report.is_final:
+            del seat.tasks[task.number], seat.heard_at[task.number]
+        if seat.is_free:
+            self._free[worker] = None
+        self._schedule.record(task, report)
+
+    def _give_up(self, worker: Hashable, error: TokbinError) -> None:
+        for task in self._dismiss(worker).tasks.values():
+            self._schedule.record(task, Report(error=error))
+        self._review_at = 0.0
+
+    def _dismiss(self, worker: Hashable) -> _Seat:
+        self._free.pop(worker, None)
+        self._crew.dismiss(worker)
+        return self._seats.pop(worker)
+
+    def _review(self) -> None:
+        now = time.monotonic()
+        for worker, seat in list(self._seats.items()):
+            if now - min(seat.heard_at.values(), default=now) > self._stall_seconds:
+                why = f"it made no progress for {self._stall_seconds:g} s"
+                self._give_up(
+                    worker, ExecutionError(Code.UNITS_FAILED, "its worker was given up", why, "try again")
+                )
+
+        # Workers that cannot start yet are what an autoscaler sees as demand, and idle ones keep nodes alive.
+        idle = [worker for worker, seat in self._seats.items() if not seat.tasks]
+        useful = self._schedule.n_waiting + len(self._seats) - len(idle)
+        wanted = min(self._workers or self._crew.capacity(), useful)
+        self._starting += [self._crew.hire() for _ in range(wanted - len(self._seats) - len(self._starting))]
+        while len(self._seats) + len(self._starting) > wanted and (self._starting or idle):
+            self._crew.dismiss(self._starting.pop()) if self._starting else self._dismiss(idle.pop())
+
+        if not self._starting:
+            self._remind_at = now + PATIENCE_SECONDS
+        elif now >= self._remind_at:
+            self._remind_at = now + 4 * PATIENCE_SECONDS
+            message = f"waiting for CPUs: {len(self._seats):,} of {wanted:,} workers are ready"
+            self._schedule.journal.note(Issue(Code.WAITING_FOR_CPUS, "info", message))
+        self._review_at = now + REVIEW_SECONDS

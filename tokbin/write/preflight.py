@@ -1,0 +1,83 @@
+"""What a worker on another machine must show before it is given work."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import tokbin
+from tokbin.errors import Code, ExecutionError
+from tokbin.format import names
+from tokbin.format.plan import EngineVersion, InputFile, Plan
+from tokbin.storage import LocalPath, Location, locate
+from tokbin.storage.local import PENDING_SUFFIX
+
+MOST_INPUTS_TRIED = 8
+NETWORK_DISK_SECONDS = 3.0  # it may take that long to show a new file
+
+
+@cache
+def code_version() -> str:
+    """Two checkouts can carry one version number, so the code is hashed too."""
+    digest, package = hashlib.sha256(), Path(tokbin.__file__).parent
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return f"{tokbin.__version__} ({digest.hexdigest()[:8]})"
+
+
+def check_same(what: str, there: object, here: object) -> None:
+    if there != here:
+        why = f"it has {here}, and the driver has {there}"
+        raise ExecutionError(
+            Code.NODE_UNFIT, f"another {what} is installed", why, "install the same on every node"
+        )
+
+
+@dataclass(frozen=True)
+class Preflight:
+    build: Location
+    engine: EngineVersion
+    inputs: list[tuple[Location, InputFile]]
+
+    @classmethod
+    def of(cls, build: Location, plan: Plan) -> Preflight:
+        one_a_root = list({file.root: file for file in plan.files}.values())[:MOST_INPUTS_TRIED]
+        return cls(build, plan.engine, [(locate(plan.path_of(file)), file) for file in one_a_root])
+
+    def on_worker(self, engine: EngineVersion | None) -> str | None:
+        """Gives the name of a file that it left, if the driver must look for it."""
+        check_same("engine", self.engine, engine or "no kernel")
+        if not _appears(self.build / names.PLAN):
+            raise self._not_shared("it does not see the plan that the driver wrote there")
+        for location, file in self.inputs:
+            with location.open(file.size, file.version) as stored:
+                stored.read(1)
+        if not isinstance(self.build, LocalPath):
+            return None
+        # The plan alone could be a copy, as a synced folder leaves.
+        (self.build / (probe := f".{os.urandom(8).hex()}{PENDING_SUFFIX}")).write(b"")
+        return probe
+
+    def on_driver(self, probe: str | None) -> None:
+        if probe:
+            # Another driver that publishes this very build clears such files away.
+            if not _appears(self.build / probe) and (self.build / names.LAST_RUN).stat():
+                raise self._not_shared("the driver does not see a file that it wrote there")
+            self.build.delete([probe])
+
+    def _not_shared(self, why: str) -> ExecutionError:
+        what = f"{self.build.parent} is not the same place there as on the driver"
+        return ExecutionError(Code.NODE_UNFIT, what, why, "write to s3://, or to a disk that all nodes mount")
+
+
+def _appears(path: Location) -> bool:
+    deadline = time.monotonic() + NETWORK_DISK_SECONDS
+    while path.stat() is None:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True

@@ -1,0 +1,180 @@
+"""Takes cluster/hosts.yaml from nothing to a source: `ray up` and `ray submit` through an sshd on loopback.
+
+    sudo .venv/bin/python scripts/check_ray_submit.py [WHEELS]
+
+Needs Linux, root, sshd, ssh and rsync. The node installs from the folder WHEELS, which is filled first if it
+is empty. All else runs in namespaces of its own, where port 22 is free and no other host or Ray can be seen.
+"""
+
+import fcntl
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import yaml
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(sys.executable).parent
+INPUTS = ROOT / "examples/data/prose"
+SIOCSIFFLAGS, IFF_UP_AND_RUNNING = 0x8914, 0x41
+STAY_ON_LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # this also refuses a second node, so the head is alone
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "testsecret",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "HF_HUB_OFFLINE": "1",
+}
+
+
+def main() -> None:
+    if os.geteuid() != 0:
+        sys.exit("run this as root: it makes namespaces and starts an sshd")
+    if missing := [name for name in ("unshare", "sshd", "ssh", "rsync") if not shutil.which(name)]:
+        sys.exit(f"not on PATH: {', '.join(missing)}")
+    with tempfile.TemporaryDirectory(prefix="tb-", dir="/tmp") as work:  # short, for Ray's socket paths
+        wheels = Path(sys.argv[1] if sys.argv[1:] else f"{work}/wheels").resolve()
+        if not any(wheels.glob("*.whl")):
+            download(wheels)
+        alone = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
+        sys.exit(subprocess.call([*alone, sys.executable, __file__, "--inside", work, str(wheels)]))
+
+
+def download(wheels: Path) -> None:
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    project = settings["project"]
+    needed = [*project["dependencies"], *project["optional-dependencies"]["build"], "ray[default]"]
+    needed += [*settings["build-system"]["requires"], "cmake", "ninja"]
+    run(sys.executable, "-m", "pip", "download", "-q", "-d", wheels, "-c", "constraints.txt", *needed)
+
+
+def inside(work: Path, wheels: Path) -> None:
+    assert os.getpid() == 1, "--inside is for the script's own use"
+    with socket.socket() as control:
+        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP_AND_RUNNING))
+    run("mount", "-t", "tmpfs", "tmpfs", "/run")  # seen in this namespace only
+    Path("/run/sshd").mkdir(mode=0o755)
+    os.environ.clear()
+    os.environ.update(account(work / "user"), PATH=f"{BIN}:/usr/sbin:/usr/bin:/sbin:/bin", LANG="C.UTF-8")
+    node = account(work / "node") | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+    try:
+        start_sshd(work, node | {"PYTHON": os.path.realpath(sys.executable)})
+        check(work, loopback_copy(work))
+    finally:
+        for process in psutil.Process().children(recursive=True):  # Ray's daemons have become our children
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def account(home: Path) -> dict[str, str]:
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")  # or Ray asks cloud metadata addresses
+    return {**STAY_ON_LOOPBACK, "HOME": str(home), "TMPDIR": str(home)}
+
+
+def start_sshd(work: Path, variables: dict[str, str]) -> None:
+    for key in ("host-key", "key"):
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", work / key)
+    settings = {
+        "ListenAddress": "127.0.0.1",
+        "HostKey": work / "host-key",
+        "AuthorizedKeysFile": work / "key.pub",
+        "AuthenticationMethods": "publickey",
+        "StrictModes": "no",  # the keys lie under /tmp
+        "PermitUserRC": "no",
+        "SetEnv": " ".join(f'"{name}={value}"' for name, value in variables.items()),
+        "ForceCommand": 'cd && eval "$SSH_ORIGINAL_COMMAND"',  # sshd begins in the real home
+    }
+    (work / "sshd_config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
+    run(shutil.which("sshd"), "-f", work / "sshd_config")
+
+
+def loopback_copy(work: Path) -> Path:
+    """The shipped file with this machine as its one host, and without `ray stop`, which kills by name."""
+    config = yaml.safe_load((ROOT / "cluster/hosts.yaml").read_text())
+    config["provider"].update(head_ip="127.0.0.1", worker_ips=[])
+    config["auth"].update(ssh_user=getpass.getuser(), ssh_private_key=str(work / "key"))
+    for key in ("head_start_ray_commands", "worker_start_ray_commands"):
+        config[key].remove("ray stop")
+    config["head_start_ray_commands"][-1] += f" --num-cpus=2 --object-store-memory={80 << 20}"
+    text = yaml.safe_dump(config, width=1000)
+    assert "ray stop" not in text
+    (work / "hosts.yaml").write_text(text)
+    return work / "hosts.yaml"
+
+
+def check(work: Path, config: Path) -> None:
+    run(BIN / "ray", "up", "--yes", "--no-config-cache", config)
+    submit = [BIN / "ray", "submit", "--no-config-cache", config, "cluster/tokbin_build.py", "--"]
+    tokenizer = next(ROOT.glob("tests/data/schema-2/corpus/code/*/tokenizer"))
+    options = [
+        "--from",
+        INPUTS / "*.jsonl*",
+        "--tokenizer",
+        tokenizer,
+        "--unit-size",
+        "64K",
+        "--engine",
+        "native",
+    ]
+    there, here = work / "by ray submit", work / "by threads"
+
+    built = output(*submit, *(shlex.quote(str(word)) for word in (there, *options, "--workers", 2)))
+    assert built.returncode == 0
+    assert "(engine native, ray)" in built.stdout
+    run(sys.executable, "-m", "tokbin", "build", here, *options, "--executor", "threads")
+    run(sys.executable, "-m", "tokbin", "verify", there)
+    assert shards(there) == shards(here) != {}
+
+    refused = output(*submit, "--no-such-flag")
+    assert refused.returncode == 1
+    assert "tokbin exit code: 2" in refused.stdout
+    print(f"passed: {len(shards(there))} shards built through `ray submit` equal a local build's")
+
+
+def shards(source: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in source.glob("*/*.bin")}
+
+
+def run(*command: object) -> None:
+    started = time.monotonic()
+    words = [str(word) for word in command]
+    subprocess.run(words, cwd=ROOT, stdin=subprocess.DEVNULL, check=True, timeout=900)
+    print(f"{time.monotonic() - started:.0f} s: {shlex.join(words)}", flush=True)
+
+
+def output(*command: object) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(
+        [str(word) for word in command],
+        cwd=ROOT,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    print(done.stdout, flush=True)
+    return done
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--inside"]:
+        inside(*map(Path, sys.argv[2:]))
+    else:
+        main()

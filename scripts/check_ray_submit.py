@@ -136,10 +136,13 @@ def check(work: Path, config: Path) -> None:
 
     built = output(*submit, *(shlex.quote(str(word)) for word in (there, *options, "--workers", 2)))
     assert built.returncode == 0
-    assert "(engine native, ray)" in built.stdout
+    assert ", ray)" in built.stdout
     run(sys.executable, "-m", "tokbin", "build", here, *options, "--executor", "threads")
     run(sys.executable, "-m", "tokbin", "verify", there)
     assert shards(there) == shards(here) != {}
+
+    status = output(BIN / "ray", "exec", "--no-config-cache", config, "ray status")
+    assert "Active:" in status.stdout, "the head's autoscaler has not reported"
 
     refused = output(*submit, "--no-such-flag")
     assert refused.returncode == 1

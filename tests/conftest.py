@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,7 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:1",  # a test that forgets its server must not reach the real S3
 )
 
-from support import free_port, make_texts, wait_until, write_jsonl  # noqa: E402
+from support import ROOT, free_port, make_texts, wait_until, write_jsonl  # noqa: E402
 
 import tokbin.storage  # noqa: E402
 
@@ -88,13 +89,12 @@ def data(tmp_path, texts):
     return folder
 
 
-@pytest.fixture(scope="session")
-def moto():
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+@contextmanager
+def serving(command, port):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
 
         def is_up():
+            assert server.poll() is None, f"{command} has ended"
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -105,8 +105,42 @@ def moto():
             server.kill()
 
 
-def new_bucket(endpoint, monkeypatch):
+@pytest.fixture(scope="session")
+def moto():
+    port = free_port()
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port) as url:
+        yield url
 
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    """Unlike moto it checks signatures. Anybody may read its bucket named public."""
+    weed = shutil.which("weed") or shutil.which("weed", path=ROOT / ".tools/seaweedfs/bin")
+    if not weed:
+        pytest.skip("SeaweedFS is not installed: `weed` is not on PATH (.ci/run installs it)")
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    keys = [{"accessKey": "test", "secretKey": "testsecret"}]
+    identities = [
+        {"name": "test", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]},
+        {"name": "anonymous", "actions": ["Read:public", "List:public"]},
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = set()
+    while len(ports) < len(names):
+        ports.add(free_port())
+    ports = dict(zip(names, ports, strict=True))
+    options = (
+        "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none -s3 -s3.port.iceberg=0 "
+        "-master.volumeSizeLimitMB=256 -volume.max=1000"
+    ).split()
+    options += [f"-dir={folder}", f"-s3.config={folder}/s3.json"]
+    options += [f"-{name}={port}" for name, port in ports.items()]
+    with serving([weed, "server", *options], ports["s3.port"]) as url:
+        yield url
+
+
+def new_bucket(endpoint, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     root = tokbin.storage.locate(f"s3://test-{uuid.uuid4().hex[:12]}")
     root.store.client.create_bucket(Bucket=root.bucket)
@@ -116,6 +150,11 @@ def new_bucket(endpoint, monkeypatch):
 @pytest.fixture
 def bucket(moto, monkeypatch):
     return new_bucket(moto, monkeypatch)
+
+
+@pytest.fixture
+def seaweedfs_bucket(seaweedfs, monkeypatch):
+    return new_bucket(seaweedfs, monkeypatch)
 
 
 @pytest.fixture(params=["disk", "moto"])

@@ -7,7 +7,7 @@ import re
 from typing import TypeAlias
 
 from tokbin.errors import bad_argument, needs_extra
-from tokbin.storage.base import Entry, Location, PendingFile, concurrently
+from tokbin.storage.base import Entry, Location, PendingFile, concurrently, without_password
 from tokbin.storage.local import LocalPath
 
 __all__ = ["Entry", "LocalPath", "Location", "PathLike", "PendingFile", "concurrently", "locate"]
@@ -27,5 +27,6 @@ def locate(path: PathLike) -> Location:
         return S3Path.parse(text)
     # pathlib folds "s3://" to "s3:/", which would otherwise become a local folder named "s3:".
     if re.match(r"[a-z][a-z0-9+]+:/", text, re.IGNORECASE):
-        raise bad_argument("a path", text, "a local path, or a str of the form s3://bucket/key")
+        shown = without_password(text.partition("?")[0])  # a presigned URL's query is a secret too
+        raise bad_argument("a path", shown, "a local path, or a str of the form s3://bucket/key")
     return LocalPath(os.path.expanduser(text))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -129,6 +130,11 @@ def changed_while_read(location: Location) -> ResumeError:
         "something is still writing to it, or this machine sees another file under that name",
         "wait until the file is final, then run the same command with --overwrite",
     )
+
+
+def without_password(text: str) -> str:
+    """Drops `user:password@` from the URLs in a text, with or without a scheme."""
+    return re.sub(r"(\w+:/+)?[^\s\"']*@", r"\1", text)
 
 
 def concurrently(

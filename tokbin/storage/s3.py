@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import io
-import logging
 import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, BinaryIO
 
-import smart_open.s3
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from tokbin.errors import MissingFileError, bad_argument
-from tokbin.storage.base import Entry, Location, PendingFile, changed_while_read, concurrently
-from tokbin.storage.s3_client import Store, error_code, explained
+from tokbin.storage.base import (
+    Entry,
+    Location,
+    PendingFile,
+    changed_while_read,
+    concurrently,
+    without_password,
+)
+from tokbin.storage.s3_client import Store
+from tokbin.storage.s3_errors import NETWORK_ERRORS, error_code, explained
+from tokbin.storage.s3_listing import list_folders, list_objects
+from tokbin.storage.s3_reader import ObjectReader
 from tokbin.storage.s3_upload import Upload, body
 
-# Each range is one GET. Bounded ones spare the store from sending a tail that nobody reads.
-RANGE_BYTES = 64 << 20
 BODY_ATTEMPTS = 6
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-
-logging.getLogger("smart_open").addHandler(logging.NullHandler())
+_CONDITION_REFUSED = ("NotImplemented", "501", "NotSupported", "InvalidArgument", "InvalidRequest", "400")
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class S3Path(Location):
     @classmethod
     def parse(cls, address: str) -> S3Path:
         bucket, _, key = address[len("s3://") :].partition("/")
+        if "@" in bucket or (":" in bucket and "@" in key):
+            expected = "free of keys: put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            raise bad_argument("an S3 address", without_password(address), expected)
         if not bucket:
             raise bad_argument("an S3 address", address, "of the form s3://bucket/key")
         return cls(bucket, key.rstrip("/"), Store.from_environment())
@@ -64,28 +73,25 @@ class S3Path(Location):
         if self.key:
             with suppress(MissingFileError), explained(self):
                 try:
-                    head = self.store.client.head_object(**self._object)
+                    head = self._read("head_object")
                 except ClientError as error:
                     if error_code(error) in ("400", "403"):
                         # A HEAD's answer has no body to name the cause; a GET's has.
-                        self.store.client.get_object(**self._object, Range="bytes=0-0")
+                        self._read("get_object", Range="bytes=0-0")["Body"].close()
                     raise
                 return Entry(self.name, head["ContentLength"], head["ETag"], head["LastModified"].timestamp())
         return None
 
     def walk(self, prefix: str = "", depth: int | None = None) -> Iterator[Entry]:
-        delimiter = {"Delimiter": "/"} if depth == 1 else {}
-        for page in self._pages("list_objects_v2", prefix, **delimiter):
-            for item in page.get("Contents", ()):
+        with explained(self):
+            most_slashes = None if depth is None else self._prefix.count("/") + depth - 1
+            for item in list_objects(self._list, self._prefix + prefix, most_slashes):
                 name = item["Key"][len(self._prefix) :]
-                is_folder_marker = item["Key"].endswith("/")
-                if not is_folder_marker and (depth is None or name.count("/") < depth):
-                    yield Entry(name, item["Size"], item["ETag"], item["LastModified"].timestamp())
+                yield Entry(name, item["Size"], item["ETag"], item["LastModified"].timestamp())
 
     def folders(self) -> list[str]:
-        pages = self._pages("list_objects_v2", Delimiter="/")
-        found = (item["Prefix"] for page in pages for item in page.get("CommonPrefixes", ()))
-        return sorted(prefix[len(self._prefix) : -1] for prefix in found)
+        with explained(self):
+            return sorted(folder[len(self._prefix) : -1] for folder in list_folders(self._list, self._prefix))
 
     def read_versioned(self) -> tuple[bytes, str]:
         with explained(self):
@@ -99,27 +105,34 @@ class S3Path(Location):
             except ClientError as error:
                 if error_code(error) != "InvalidRange":
                     raise
-                return b"", self.store.client.head_object(**self._object)["ContentLength"]
+                return b"", self._read("head_object")["ContentLength"]
         if "ContentRange" not in answer:  # HTTP lets a server send it all instead
             return data[start:stop], len(data)
         return data, int(answer["ContentRange"].rpartition("/")[2])
 
     def open(self, size: int, version: str) -> BinaryIO:
-        return io.BufferedReader(_PinnedObject(self, size, version))
+        return io.BufferedReader(ObjectReader(self, size, partial(self._get_pinned, version)))
 
     def create(self, expected_size: int = 0) -> PendingFile:
         with explained(self):
             return Upload(self.store.client, self.bucket, self.key, expected_size)
 
     def swap(self, data: bytes, token: str | None) -> bool:
+        # Looking first is all the guard there is on a store that refuses or ignores conditions.
+        if ((now := self.stat()) and now.version) != token:
+            return False
         condition = {"IfNoneMatch": "*"} if token is None else {"IfMatch": token}
         with explained(self):
             try:
                 self.store.client.put_object(**self._object, **body(data), **condition)
             except ClientError as error:
                 if error_code(error) in _LOST_THE_RACE:
-                    return False
-                raise
+                    # After a lost answer, boto3's next try loses the race to its own first.
+                    was_retried = error.response["ResponseMetadata"].get("RetryAttempts")
+                    return bool(was_retried and self.stat() and self.read() == data)
+                if error_code(error) not in _CONDITION_REFUSED:
+                    raise
+                self.write(data)
         return True
 
     def copy_from(self, other: S3Path, size: int) -> None:
@@ -132,7 +145,10 @@ class S3Path(Location):
             concurrently(lambda name: self.store.client.delete_object(**(self / name)._object), names)
 
     def discard_pending(self) -> int:
-        uploads = [item for page in self._pages("list_multipart_uploads") for item in page.get("Uploads", ())]
+        with explained(self):
+            paginator = self.store.client.get_paginator("list_multipart_uploads")
+            pages = paginator.paginate(Bucket=self.bucket, Prefix=self._prefix)
+            uploads = [item for page in pages for item in page.get("Uploads", ())]
         for upload in uploads:
             with explained(self), suppress(self.store.client.exceptions.NoSuchUpload):
                 self.store.client.abort_multipart_upload(
@@ -148,70 +164,31 @@ class S3Path(Location):
     def _object(self) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.key}
 
+    def _read(self, call: str, **arguments: str) -> dict[str, Any]:
+        return self.store.read(call, **self._object | arguments)
+
+    def _list(self, **arguments: str) -> dict[str, Any]:
+        return self.store.read("list_objects_v2", Bucket=self.bucket, **arguments)
+
     def _get(self, **arguments: str) -> tuple[bytes, dict[str, Any]]:
         """boto3 retries a request, but not a body that breaks off."""
         attempts_left = BODY_ATTEMPTS
         while True:
-            answer = self.store.client.get_object(**self._object, **arguments)
+            answer = self._read("get_object", **arguments)
             try:
                 return answer["Body"].read(), answer
-            except BotoCoreError:
+            except NETWORK_ERRORS:
                 if not (attempts_left := attempts_left - 1):
                     raise
 
-    def _pages(self, call: str, prefix: str = "", **arguments: str) -> Iterator[dict[str, Any]]:
-        with explained(self):
-            paginator = self.store.client.get_paginator(call)
-            yield from paginator.paginate(Bucket=self.bucket, Prefix=self._prefix + prefix, **arguments)
-
-
-class _PinnedObject(io.RawIOBase):
-    """smart_open reconnects after a dropped read. IfMatch keeps it from joining two versions."""
-
-    def __init__(self, location: S3Path, size: int, version: str) -> None:
-        self._location, self._size, self._position = location, size, 0
-        with self._explained():
-            self._reader = smart_open.s3.Reader(
-                location.bucket,
-                location.key,
-                defer_seek=True,
-                client=location.store.client,
-                client_kwargs={"S3.Client.get_object": {"IfMatch": version}},
-                range_chunk_size=RANGE_BYTES,
-            )
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        """Costs no request until the next read."""
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        with self._explained():
-            if self._reader.tell() != self._position:
-                self._reader.seek(self._position)
-            count: int = self._reader.readinto(buffer)
-        self._position += count
-        return count
-
-    def close(self) -> None:
-        with suppress(AttributeError):  # the reader could not be made
-            self._reader.close()
-        super().close()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        with explained(self._location):
-            try:
-                yield
-            except OSError as error:
-                if error_code(error) == "PreconditionFailed":
-                    raise changed_while_read(self._location) from None
-                raise
+    def _get_pinned(self, version: str, **arguments: str) -> dict[str, Any]:
+        try:
+            answer = self._read("get_object", IfMatch=version, **arguments)
+        except ClientError as error:
+            if error_code(error) in ("PreconditionFailed", "InvalidRange"):
+                raise changed_while_read(self) from None
+            raise
+        if answer.get("ETag", version).strip('"') != version.strip('"'):  # the store ignores IfMatch
+            answer["Body"].close()
+            raise changed_while_read(self)
+        return answer

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from botocore.exceptions import BotoCoreError, ClientError
+
 from tokbin.storage.base import PendingFile
-from tokbin.storage.s3_client import explained
+from tokbin.storage.s3_errors import explained
 
 PART_BYTES = 8 << 20
 PARTS_IN_FLIGHT = 4
@@ -34,6 +37,7 @@ class Upload(PendingFile):
         self._parts: list[Future[dict[str, Any]]] = []
         self._senders = ThreadPoolExecutor(PARTS_IN_FLIGHT)
         self._upload_id: str | None = None
+        self._mark = os.urandom(8).hex()
 
     def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
@@ -52,10 +56,7 @@ class Upload(PendingFile):
                 return
             if self._buffer:
                 self._send_buffer()
-            parts = [part.result() for part in self._parts]
-            self._client.complete_multipart_upload(
-                **self._object, UploadId=self._upload_id, MultipartUpload={"Parts": parts}
-            )
+            self._complete([part.result() for part in self._parts])
         self._upload_id = None
         self._senders.shutdown()
 
@@ -66,9 +67,23 @@ class Upload(PendingFile):
                 self._client.abort_multipart_upload(**self._object, UploadId=self._upload_id)
             self._upload_id = None
 
+    def _complete(self, parts: list[dict[str, Any]]) -> None:
+        try:
+            self._client.complete_multipart_upload(
+                **self._object, UploadId=self._upload_id, MultipartUpload={"Parts": parts}
+            )
+        except (BotoCoreError, ClientError):
+            # If only the answer was lost, boto3's next try finds no such upload, yet the object is there.
+            # Its ETag would not tell: under encryption that is no digest of the content.
+            with suppress(ClientError):
+                if self._mark in self._client.head_object(**self._object)["Metadata"].values():
+                    return
+            raise
+
     def _send_buffer(self) -> None:
         if self._upload_id is None:
-            self._upload_id = self._client.create_multipart_upload(**self._object)["UploadId"]
+            begun = self._client.create_multipart_upload(**self._object, Metadata={"upload": self._mark})
+            self._upload_id = begun["UploadId"]
         if len(self._parts) >= PARTS_IN_FLIGHT:
             self._parts[-PARTS_IN_FLIGHT].result()  # bounds memory, and brings a failure to light early
         self._parts.append(self._senders.submit(self._send, len(self._parts) + 1, self._buffer))

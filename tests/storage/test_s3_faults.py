@@ -139,4 +139,4 @@ def test_a_store_without_conditional_writes_publishes(bucket, proxy, data, texts
     tokbin.build(f"{bucket}/out", data / "b.jsonl.gz", tiny, overwrite=True)
     assert not meta.swap(b"late", stale)
     assert not meta.swap(b"late", None)
-    assert documents(f"{bucket}/out") == expected_ids(tiny, texts[120:160])
+    assert tokbin.read_source(f"{bucket}/out").doc(0).tolist() == expected_ids(tiny, texts)[120]

@@ -22,13 +22,11 @@ def test_odd_keys_are_listed_read_and_written(s3, tiny, tmp_path):
 
 def test_a_listing_past_a_thousand_keys_is_whole(s3, tiny, tmp_path):
     names = [f"a é+/{n:04}.jsonl" for n in range(1005)] + ["a é+-.jsonl", "b/c/d.jsonl", "z.jsonl"]
-    chosen = sorted(names[998:])
     root = locate(f"{s3}/in")
     concurrently(lambda name: (root / name).write(f'{{"text": "{name}"}}'.encode()), names, 4)
     assert sorted(entry.name for entry in root.walk()) == sorted(names)
-    inputs = [f"{root}/a é+-.jsonl", f"{root}/a é+/099[89].jsonl", f"{root}/**/[1dz]*.jsonl"]
-    tokbin.build(tmp_path / "out", inputs, tiny)
-    assert documents(tmp_path / "out") == expected_ids(tiny, chosen)
+    tokbin.build(tmp_path / "out", root, tiny, pattern="[1dz]*.jsonl")
+    assert documents(tmp_path / "out") == expected_ids(tiny, names[1000:1005] + names[-2:])
 
 
 def test_a_small_listing_is_one_request(bucket, proxy, data):

@@ -3,6 +3,7 @@
 Prints units, seconds, this process's CPU seconds, and its peak bytes.
 """
 
+import importlib
 import itertools
 import re
 import sys
@@ -73,8 +74,6 @@ def _share_actors(stack: ExitStack, workers: int) -> None:
 
 
 def main(folder: str, tokenizer: str, executor: str, workers: str, seconds: str) -> None:
-    from benchmarks.cluster.idle import IdleJob  # by a name that actors can import
-
     with ExitStack() as stack:
         stack.enter_context(patch.object(driver, "BuildJob", lambda *parts: IdleJob(*parts, float(seconds))))
         stack.enter_context(patch.object(publisher, "first_lost_file", lambda *_: None))  # none was written
@@ -88,4 +87,4 @@ def main(folder: str, tokenizer: str, executor: str, workers: str, seconds: str)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    importlib.import_module(__spec__.name).main(*sys.argv[1:])  # under a name that actors can import

@@ -79,3 +79,10 @@ def test_the_stored_schema_2_corpus_opens_whole():
         assert [[source.id_of_doc(i), source.doc(i).tolist()] for i in range(source.n_docs)] == held
     loader = tokbin.Loader(tokbin.Mixture.from_config(corpus), 8, 4, state=expected["loader_state"])
     assert next(iter(loader)).tokens.tolist() == expected["next_batch"]
+
+
+def test_a_half_migrated_corpus_is_copied_whole_and_a_users_files_are_kept(old):
+    (mine := old / "code/embeddings-0001.bin").touch()
+    tokbin.migrate_source(old / "code", in_place=True)
+    check(tokbin.migrate_source(old).path)
+    assert mine.exists()

@@ -57,7 +57,7 @@ def test_rm_deletes_only_sources_and_only_their_files(tmp_path, data, tiny, cli)
     tokbin.build(tmp_path / "corpus/web", data, tiny)
     mine = [
         write_bytes(tmp_path / name, b"{}")
-        for name in ("corpus/web/notes.md", "other/meta.json", "other/0123456789abcdef/x")
+        for name in ("corpus/web/notes.md", "other/meta.json", "other/0123456789abcdef/plan.json")
     ]
     for path in (tmp_path / "corpus", tmp_path / "other", data, tmp_path / "absent"):
         with fails(FormatError, Code.NOT_A_SOURCE):
@@ -67,3 +67,14 @@ def test_rm_deletes_only_sources_and_only_their_files(tmp_path, data, tiny, cli)
     assert list((tmp_path / "corpus/web").iterdir()) == mine[:1] and all(path.exists() for path in mine)
     tokbin.remove_source(shutil.copytree(ROOT / "tests/data/tokbin-0.1/corpus/prose", tmp_path / "old"))
     assert not (tmp_path / "old").exists()
+
+
+def test_a_lost_meta_is_damage_and_its_build_is_not_cleaned_away(tmp_path, data, tiny):
+    tokbin.build(tmp_path / "corpus/web", data, tiny)
+    (meta := tmp_path / "corpus/web/meta.json").unlink()
+    assert [problem.file for problem in tokbin.verify_source(tmp_path / "corpus").problems] == [str(meta)]
+    with fails(IntegrityError, Code.DAMAGED_FILE, meta, "--force"):
+        tokbin.clean_source(tmp_path / "corpus")
+    tokbin.build(tmp_path / "corpus/web", resume=True)
+    assert tokbin.verify_source(tmp_path / "corpus").ok
+    assert tokbin.Dataset(tmp_path / "corpus").clean("absent").removed == []

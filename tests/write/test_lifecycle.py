@@ -147,3 +147,28 @@ def test_the_flags_of_tokbin_0_1(tmp_path, data, texts, tiny, cli):
     cli("build", tmp_path / "b", "--from-txt", data, "--tokenizer", tiny)
     assert documents(tmp_path / "b") == expected_ids(tiny, ["a note\n"])
     assert tokbin.read_source(tmp_path / "b").id_of_doc(0) == "sub/note.txt"
+
+
+def test_append_reads_the_same_fields_and_can_add_to_a_holdout(tmp_path, tiny):
+    for name in "abc":
+        write_bytes(
+            tmp_path / name / "x.jsonl",
+            b'{"text": "no", "body": "%s", "key": "k"}' % (name.encode() * ord(name)),
+        )
+    tokbin.build(tmp_path / "out", tmp_path / "a", tiny, field="body", id_field="key", valid=1e-9)
+    tokbin.build(tmp_path / "out", tmp_path / "b", append=True)
+    tokbin.build(tmp_path / "out", tmp_path / "c", append=True, split="valid")
+    assert both_splits(tmp_path / "out") == (
+        expected_ids(tiny, ["a" * 97, "b" * 98]),
+        expected_ids(tiny, ["c" * 99]),
+    )
+    assert tokbin.read_source(tmp_path / "out").id_of_doc(1) == "k"
+
+
+def test_append_refuses_a_copy_of_held_files_and_a_split_without_files(tmp_path, data, tiny):
+    tokbin.build(tmp_path / "out", data, tiny)
+    with fails(ResumeError, Code.CANNOT_APPEND, "copied"):
+        tokbin.build(tmp_path / "out", shutil.copytree(data, tmp_path / "copy"), append=True)
+    tokbin.Dataset(tmp_path).write("notes", ["a"], tiny)
+    with fails(ResumeError, Code.CANNOT_APPEND, "not known which files"):
+        tokbin.build(tmp_path / "notes", data, append=True)

@@ -120,7 +120,7 @@ def test_a_later_writer_takes_the_build_over(tmp_path, stopped, texts, tiny):
 
 
 @pytest.mark.parametrize(
-    "docs", ["a bare string", b"bytes", {"id": "text"}, 3, [{"text": "a"}], [["id", "a"]]]
+    "docs", ["a bare string", b"bytes", {"id": "text"}, 3, ["a", None], [{"text": "a"}], [["id", "a"]]]
 )
 def test_what_is_not_documents_is_refused(tmp_path, tiny, docs):
     with fails(ConfigError, Code.BAD_ARGUMENT):

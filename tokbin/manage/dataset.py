@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tokbin.errors import bad_argument
 from tokbin.manage.inspect import CorpusInfo, SourceInfo, inspect_corpus, inspect_source
+from tokbin.manage.inventory import is_source
 from tokbin.manage.remove import Removal, clean_source
 from tokbin.manage.report import VerifyReport
 from tokbin.manage.verify import verify_source
@@ -50,7 +51,8 @@ class Dataset:
         return verify_source(self._source(name))
 
     def clean(self, name: str, *, force: bool = False) -> Removal:
-        return clean_source(self._source(name), force=force)
+        source = self._source(name)
+        return clean_source(source, force=force) if is_source(source) else Removal(source.public)
 
     def _source(self, name: str) -> Location:
         if not isinstance(name, str) or not name or "/" in name or name.startswith("."):

@@ -8,18 +8,37 @@ from tokbin.errors import Code, FormatError
 from tokbin.format import names
 from tokbin.format.manifest import Manifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
-from tokbin.format.plan import StoredFile, read_plan
+from tokbin.format.plan import Plan, StoredFile, read_plan
 from tokbin.storage import Location, concurrently
 
 
 def build_folders(source: Location) -> list[str]:
     """Published or not. A folder that only has such a name is not one: `rm` goes by this."""
 
-    def is_build(name: str) -> bool:
-        return all(names.BUILD_FILE_PATTERN.fullmatch(entry.name) for entry in (source / name).walk())
+    def is_build(folder: Location) -> bool:
+        if (folder / names.TOKENIZER).stat() and (folder / names.PLAN).stat():
+            return True
+        files = {entry.name for entry in folder.walk()} - {names.PLAN}
+        return bool(files) and all(map(names.BUILD_FILE_PATTERN.fullmatch, files))
 
-    candidates = [name for name in source.folders() if names.BUILD_PATTERN.fullmatch(name)]
-    return [name for name in candidates if (source / name / names.PLAN).stat() or is_build(name)]
+    return [
+        name for name in source.folders() if names.BUILD_PATTERN.fullmatch(name) and is_build(source / name)
+    ]
+
+
+def has_lost_its_meta(source: Location) -> bool:
+    """Whether, with no meta.json, it has a whole build that no driver was still at work on."""
+    if (source / names.META).stat():
+        return False
+    from tokbin.write.resume import committed_shards, unfinished_plans
+
+    def is_whole(plan: Plan) -> bool:
+        runs = committed_shards(source / plan.name).values()
+        return sum(run[-1].manifest.last for run in runs) == len(plan.units)
+
+    return any(
+        not (source / p.name / names.LAST_RUN).stat() and is_whole(p) for p in unfinished_plans(source, None)
+    )
 
 
 def is_source(path: Location) -> bool:
@@ -48,7 +67,7 @@ def manifests_of(source: Location, build: PublishedBuild) -> list[Manifest]:
 
 
 def published_files(source: Location, meta: Meta) -> dict[str, StoredFile]:
-    """Every file that meta.json leads to, by its path within the source, and each before any that names it."""
+    """Every file that meta.json leads to, by its path in the source, each before any that names it."""
     files: dict[str, StoredFile] = {}
     for build in meta.builds:
         plan, manifests = read_plan(source, build), manifests_of(source, build)

@@ -13,7 +13,7 @@ from tokbin.format.meta import Meta, PublishedBuild, Vocabulary, find_meta, read
 from tokbin.format.plan import EngineVersion, Plan, StoredFile, Unit
 from tokbin.format.settings import Settings
 from tokbin.manage import schema_1
-from tokbin.manage.inventory import is_source, sources_at
+from tokbin.manage.inventory import is_source, published_files, sources_at
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer.files import TokenizerFiles
@@ -50,8 +50,11 @@ def migrate_source(
     if is_source(old):
         _migrate(old, new, in_place, overwrite, journal)
     else:
-        for source in outdated:
-            _migrate(source, new / source.name, in_place, overwrite, journal)
+        for source in sources_at(old):
+            if source in outdated:
+                _migrate(source, new / source.name, in_place, overwrite, journal)
+            elif not in_place:
+                _copy(source, new / source.name)
         if (old / names.MIX).stat() and not (new / names.MIX).stat():
             (new / names.MIX).write((old / names.MIX).read())
     return MigrateResult(new.public, 1, names.SCHEMA_VERSION, migrated=True)
@@ -65,6 +68,21 @@ def _is_outdated(source: Location) -> bool:
             return True
         raise
     return False
+
+
+def _copy(source: Location, copy: Location) -> None:
+    """A source that needs no migration, so that the corpus's copy is whole."""
+    meta, (there, _) = read_meta(source), find_meta(copy)
+    if there not in (None, meta):
+        raise SourceExistsError(
+            Code.TARGET_EXISTS, f"{copy} exists", "it is another source", "choose another --out"
+        )
+    for name, file in published_files(source, meta).items():
+        if type(source) is type(copy):
+            (copy / name).copy_from(source / name, file.size)
+        else:
+            (copy / name).write((source / name).read())
+    (copy / names.META).write((source / names.META).read())
 
 
 def _migrate(old: Location, new: Location, in_place: bool, overwrite: bool, journal: Journal) -> None:
@@ -119,7 +137,7 @@ def _migrate(old: Location, new: Location, in_place: bool, overwrite: bool, jour
             Code.PUBLISH_CONFLICT, f"{new} changed meanwhile", "something wrote to it", "try again"
         )
     if in_place:
-        old.delete([entry.name for entry in old.walk(depth=2) if schema_1.FILE_PATTERN.fullmatch(entry.name)])
+        old.delete(meta.files)
         old.prune()
 
 

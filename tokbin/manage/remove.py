@@ -9,7 +9,7 @@ from pathlib import Path
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, MissingFileError
 from tokbin.format import names
 from tokbin.format.meta import find_meta
-from tokbin.manage.inventory import build_folders, sources_at
+from tokbin.manage.inventory import build_folders, has_lost_its_meta, sources_at
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Entry, Location, PathLike, locate
 from tokbin.write.heartbeat import FRESH_SECONDS, is_beating
@@ -29,6 +29,12 @@ def clean_source(path: PathLike, *, force: bool = False) -> Removal:
     result, sources = Removal(location.public), sources_at(location)
     for source in sources:
         _check_idle(source, force)
+        if not force and has_lost_its_meta(source):
+            why, fix = (
+                "its build is finished, but nothing names it",
+                "restore it, or pass --force to delete the build",
+            )
+            raise IntegrityError(Code.DAMAGED_FILE, f"{source / names.META} is missing", why, fix)
     for source in sources:
         try:
             published = _published(source)
@@ -75,8 +81,8 @@ def _old_files(source: Location) -> list[Entry]:
                 raise
             from tokbin.manage import schema_1
 
-            schema_1.read_old_meta(source)
-            return [entry for entry in source.walk(depth=2) if schema_1.FILE_PATTERN.fullmatch(entry.name)]
+            files = set(schema_1.read_old_meta(source)[0].files)
+            return [entry for entry in source.walk(depth=2) if entry.name in files]
     if build_folders(source):
         return []
     why = "it has no build, and no meta.json of tokbin's"

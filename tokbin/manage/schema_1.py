@@ -19,9 +19,8 @@ from tokbin.native.strings import Strings, to_utf8
 from tokbin.storage import Location
 from tokbin.write.shard_files import Documents
 
-FILE_PATTERN = re.compile(
-    r"\w+-(\d+\.bin|offsets\.npy|ids\.jsonl|ids\.idx\.npy|skipped\.jsonl)|tokenizer/tokenizer\w*\.json"
-)
+_SHARD_PATTERN = re.compile(r"\w+-\d+\.bin")
+_INDEXES = ("offsets.npy", "ids.jsonl", "ids.idx.npy", "skipped.jsonl")
 TOKENS_AT_ONCE = 4 << 20
 _EMPTY_CODE = "TB-D203"
 
@@ -56,8 +55,14 @@ class OldMeta:
         records.require(all(map(names.SPLIT_PATTERN.fullmatch, self.splits)), "a split's name is not a word")
         shards = [shard for split in self.splits.values() for shard in split.shards]
         records.require(
-            all(FILE_PATTERN.fullmatch(shard.name) for shard in shards), "a shard's name is not plain"
+            all(_SHARD_PATTERN.fullmatch(shard.name) for shard in shards), "a shard's name is not plain"
         )
+
+    @property
+    def files(self) -> list[str]:
+        shards = [shard.name for split in self.splits.values() for shard in split.shards]
+        indexes = [f"{split}-{index}" for split in self.splits for index in _INDEXES]
+        return [*shards, *indexes, names.TOKENIZER, names.TOKENIZER_CONFIG]
 
 
 def read_old_meta(source: Location) -> tuple[OldMeta, bytes, str]:

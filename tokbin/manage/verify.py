@@ -15,7 +15,7 @@ from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import PublishedBuild, read_meta
 from tokbin.format.mix import read_mix
 from tokbin.format.plan import StoredFile, read_plan
-from tokbin.manage.inventory import sources_at
+from tokbin.manage.inventory import has_lost_its_meta, sources_at
 from tokbin.manage.report import Problem, VerifyReport
 from tokbin.progress import Journal, Observer
 from tokbin.storage import LocalPath, Location, PathLike, concurrently, locate
@@ -41,6 +41,9 @@ def verify_source(path: PathLike, *, observer: Observer | None = None) -> Verify
         try:
             check.add_source(source)
         except FormatError as error:
+            if error.code == Code.UNFINISHED_SOURCE and has_lost_its_meta(source):
+                check.problems.append(Problem(str(source / names.META), "it is not there"))
+                continue
             if sources == [location] or error.code != Code.UNFINISHED_SOURCE:
                 raise
             if source.name in mixed:

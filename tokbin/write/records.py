@@ -49,10 +49,10 @@ class Gatherer:
         if isinstance(document, SkipDocument):
             label = f"{document.id}: " if document.id else ""
             self._given_up[len(self._texts)] = ("given-up", f"{label}{document.reason}")
-            text = None
+            text = b""
         elif isinstance(document, tuple) and len(document) == 2:
             own_id, text = document
-        if not isinstance(text, str | bytes | bytearray | None) or not isinstance(
+        if not isinstance(text, str | bytes | bytearray) or not isinstance(
             own_id, str | numbers.Integral | None
         ):
             raise ConfigError(
@@ -61,7 +61,7 @@ class Gatherer:
                 "a document is a str, UTF-8 bytes, a tuple (id, text) or a SkipDocument",
                 "yield its text",
             )
-        self._texts.append(to_utf8(text) if isinstance(text, str) else bytes(text or b""))
+        self._texts.append(to_utf8(text) if isinstance(text, str) else bytes(text))
         self._ids.append(b"" if own_id is None else to_utf8(str(own_id)))
         self._n_bytes += len(self._texts[-1])
         return self._n_bytes >= BATCH_BYTES or len(self._texts) >= MOST_RECORDS

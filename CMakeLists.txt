@@ -14,7 +14,7 @@ list(TRANSFORM sources PREPEND tokbin/native/src/)
 # No instruction-set flags: avx2.cpp turns AVX2 on for its own functions, and kernel.cpp asks the CPU.
 nanobind_add_module(_kernel STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 
-if("$ENV{TOKBIN_REQUIRE_KERNEL}")
+if("$ENV{TOKBIN_WERROR}")
   target_compile_options(_kernel PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
 endif()
 

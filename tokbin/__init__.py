@@ -21,6 +21,7 @@ from tokbin.errors import (
     StorageError as StorageError,
     TokbinError as TokbinError,
 )
+from tokbin.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tokbin.inputs.iterables import SkipDocument as SkipDocument, jsonl as jsonl, txt_dir as txt_dir
@@ -52,8 +53,6 @@ if TYPE_CHECKING:
     from tokbin.write.estimate import Estimate as Estimate
     from tokbin.write.result import WriteResult as WriteResult, WriteStats as WriteStats
     from tokbin.write.stream_writer import StreamWriter as StreamWriter
-
-__version__ = "0.2.0"
 
 _MODULES = {
     "inputs.iterables": ["SkipDocument", "jsonl", "txt_dir"],

@@ -39,20 +39,20 @@ def actors(arguments: argparse.Namespace, scratch: Path, tokenizer: str) -> None
 
 def driver(_: argparse.Namespace, scratch: Path, tokenizer: str) -> None:
     cases = [
-        *((1, units, "threads", 2, 0) for units in (10_000, 100_000)),
-        *((files, 0, "threads", 2, 0) for files in (100_000, 1_000_000)),
-        (1, 10_000, "ray", 2, 0),
-        (1, 10_000, "ray", 1000, 6),
+        *((1, units, "threads", 2) for units in (10_000, 100_000)),
+        *((files, 0, "threads", 2) for files in (100_000, 1_000_000)),
+        (1, 10_000, "ray", 2),
+        (1, 10_000, "ray", 1000),
     ]
     rows = []
-    for n_files, n_units, executor, workers, seconds in cases:
+    for n_files, n_units, executor, workers in cases:
         say(f"driver: {n_files:,} file(s), {executor}, {workers} workers")
         with tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder:
             _make_inputs(Path(folder, "in"), n_files, 4096 * n_units or 40)
             command = [sys.executable, "-m", "benchmarks.cluster.idle", folder, tokenizer, executor]
-            printed = run([*command, str(workers), str(seconds)], None, loopback.environment(scratch)).stdout
+            printed = run([*command, str(workers)], None, loopback.environment(scratch)).stdout
         units, wall, cpu, peak = map(float, printed.split()[-4:])
-        name = f"{executor}, {workers:,} workers" + (f", {seconds} s a unit" if seconds else "")
+        name = f"{executor}, {workers:,} workers"
         rows.append([name, f"{n_files:,}", f"{units:,.0f}", figure(wall), figure(cpu), figure(peak / MB)])
     print_table(
         "The driver, with work that does nothing", ["run", "files", "units", "s", "CPU s", "peak MB"], rows

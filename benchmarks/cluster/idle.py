@@ -1,17 +1,20 @@
-"""Runs the real driver over work that does nothing: FOLDER TOKENIZER EXECUTOR WORKERS UNIT_SECONDS.
+"""Runs the real driver over work that does nothing: FOLDER TOKENIZER EXECUTOR WORKERS.
 
 Prints units, seconds, this process's CPU seconds, and its peak bytes.
 """
 
+import asyncio
 import importlib
 import itertools
+import pickle
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -25,20 +28,16 @@ from tokbin.write.task import Report, Task
 from tokbin.write.worker import BuildJob
 
 REAL_ACTORS = 2
+UNIT_SECONDS = 5  # in a crowd; a real unit of a big build takes longer
 
 
 @dataclass(frozen=True)
 class IdleJob(BuildJob):
-    seconds: float = 0.0
-
     def worker(self, *, one_cpu: bool) -> Any:
         return self
 
     def run(self, task: Task) -> Iterator[Report]:
         """Reports as a real worker does, a manifest of the usual size included."""
-        for _ in range(int(self.seconds)):
-            time.sleep(1)
-            yield Report()
         yield Report(task.unit.size, is_encoded=True)
         shard, start = names.shard_name(task.number, 0), Cursor(0, 0)
         files = {names.split_file("train", shard, kind): StoredFile(8, "0" * 64) for kind in ("bin", "ends")}
@@ -47,38 +46,55 @@ class IdleJob(BuildJob):
         yield Report(task.unit.size, Committed(manifest, "0" * 64))
 
 
-class _Alias:
-    """One more worker as the driver sees it, served by an actor that exists already."""
+class Crowd:
+    """One actor in the place of hundreds, since a thousand real ones need 150 GB."""
 
-    def __init__(self, actor: Any) -> None:
-        self.start, self.run, self.stop = actor.start, actor.run, actor.stop
+    async def start(self, _: str, pickled: bytes, __: str) -> tuple[str, None]:
+        if not hasattr(self, "job"):
+            self.job = pickle.loads(pickled)[0]
+        return "a node", None
+
+    async def run(self, task: Task, report_seconds: float) -> AsyncIterator[Report]:
+        for _ in range(UNIT_SECONDS // max(round(report_seconds), 1)):
+            await asyncio.sleep(max(round(report_seconds), 1))
+            yield Report()
+        for report in self.job.run(task):
+            yield report
 
 
-def _share_actors(stack: ExitStack, workers: int) -> None:
-    """A thousand real actors need 150 GB. The driver has the same calls and streams to handle either way."""
+class _Member:
+    def __init__(self, crowd: Any) -> None:
+        self.start, self.run = crowd.start, crowd.run
+
+
+def _use_crowds(stack: ExitStack, workers: int) -> None:
+    """The driver has the same calls and streams to handle as with an actor each."""
     import ray
 
-    real_remote = ray.remote
+    from tokbin.write import ray_executor
 
-    def remote(**_: object) -> Any:
-        def make(kind: type) -> Any:
-            crowded = real_remote(num_cpus=0, max_concurrency=2 * workers)(kind)
-            actors = itertools.cycle([crowded.remote() for _ in range(REAL_ACTORS)])
-            return type("Aliases", (), {"remote": lambda: _Alias(next(actors))})
+    real_init, real_run = ray_executor.RayCrew.__init__, ray_executor.run_on_ray
 
-        return make
+    def init(crew: Any, *arguments: Any) -> None:
+        real_init(crew, *arguments)
+        kind = ray.remote(num_cpus=0, max_concurrency=2 * workers)(Crowd)
+        crowds = itertools.cycle([kind.remote() for _ in range(REAL_ACTORS)])
+        crew._actor_class = SimpleNamespace(remote=lambda: _Member(next(crowds)))
 
-    stack.enter_context(patch.object(ray, "remote", remote))
+    def run(job: Any, preflight: Any, address: None, _: int, pool: Any) -> None:
+        real_run(job, preflight, address, REAL_ACTORS, pool)
+
+    stack.enter_context(patch.object(ray_executor.RayCrew, "__init__", init))
+    stack.enter_context(patch.object(ray_executor, "run_on_ray", run))
     stack.enter_context(patch.object(ray, "kill", lambda _: None))
-    stack.enter_context(patch("tokbin.write.execution.min", lambda *_: REAL_ACTORS, create=True))
 
 
-def main(folder: str, tokenizer: str, executor: str, workers: str, seconds: str) -> None:
+def main(folder: str, tokenizer: str, executor: str, workers: str) -> None:
     with ExitStack() as stack:
-        stack.enter_context(patch.object(driver, "BuildJob", lambda *parts: IdleJob(*parts, float(seconds))))
+        stack.enter_context(patch.object(driver, "BuildJob", IdleJob))
         stack.enter_context(patch.object(publisher, "first_lost_file", lambda *_: None))  # none was written
         if executor == "ray" and int(workers) > REAL_ACTORS:
-            _share_actors(stack, int(workers))
+            _use_crowds(stack, int(workers))
         cpu = time.process_time()
         options = {"executor": executor, "workers": int(workers), "unit_size": 4096, "overwrite": True}
         result = tokbin.build(f"{folder}/out-{time.time()}", f"{folder}/in", tokenizer, **options)

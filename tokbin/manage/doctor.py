@@ -6,9 +6,9 @@ import platform
 from dataclasses import dataclass
 from importlib import metadata
 
-import tokbin
 from tokbin import native
 from tokbin.errors import install_command
+from tokbin.version import __version__
 from tokbin.write.thread_executor import usable_cpus
 
 EXTRAS = {
@@ -32,7 +32,7 @@ class DoctorReport:
 def doctor() -> DoctorReport:
     packages = {name: _version(name) for group in (("numpy",), *EXTRAS.values()) for name in group}
     return DoctorReport(
-        version=tokbin.__version__,
+        version=__version__,
         python=platform.python_version(),
         platform=f"{platform.system()} {platform.machine()}",
         cpus=usable_cpus(),

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import tokbin
 from tokbin.errors import Code, ExecutionError
 from tokbin.format import names
 from tokbin.format.plan import EngineVersion, InputFile, Plan
 from tokbin.storage import LocalPath, Location, locate
 from tokbin.storage.local import PENDING_SUFFIX
+from tokbin.version import __version__
 
 MOST_INPUTS_TRIED = 8
 NETWORK_DISK_SECONDS = 3.0  # it may take that long to show a new file
@@ -23,10 +23,10 @@ NETWORK_DISK_SECONDS = 3.0  # it may take that long to show a new file
 @cache
 def code_version() -> str:
     """Two checkouts can carry one version number, so the code is hashed too."""
-    digest, package = hashlib.sha256(), Path(tokbin.__file__).parent
+    digest, package = hashlib.sha256(), Path(__file__).parent.parent
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
-    return f"{tokbin.__version__} ({digest.hexdigest()[:8]})"
+    return f"{__version__} ({digest.hexdigest()[:8]})"
 
 
 def check_same(what: str, there: object, here: object) -> None:

@@ -53,6 +53,7 @@ def driver(_: argparse.Namespace, scratch: Path, tokenizer: str) -> None:
             printed = run([*command, str(workers)], None, loopback.environment(scratch)).stdout
         units, wall, cpu, peak = map(float, printed.split()[-4:])
         name = f"{executor}, {workers:,} workers"
+        say(f"  {wall:.1f} s")
         rows.append([name, f"{n_files:,}", f"{units:,.0f}", figure(wall), figure(cpu), figure(peak / MB)])
     print_table(
         "The driver, with work that does nothing", ["run", "files", "units", "s", "CPU s", "peak MB"], rows

@@ -58,7 +58,8 @@ setup_commands:
   - sudo apt-get update -qq
   - sudo DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=600 g++ python3-dev python3-venv tmux
   - bash ~/tokbin-src/cluster/install.sh
-  - echo 'export AWS_DEFAULT_REGION=us-east-1' >> ~/.bashrc
+  # All of a node's workers ask for the role's credentials at once, and by default boto3 asks only once.
+  - echo 'export AWS_DEFAULT_REGION=us-east-1 AWS_METADATA_SERVICE_NUM_ATTEMPTS=5' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -101,7 +101,8 @@ class Runner:
                 is_first_fault = report.n_faults > 0 and not had_fault
                 had_fault |= is_first_fault
                 if report.committed or report.is_encoded or is_first_fault or time.monotonic() >= due:
-                    due, report.peak_bytes = time.monotonic() + report_seconds, _peak_bytes()
+                    due = time.monotonic() + report_seconds
+                    report.peak_bytes = _peak_bytes() if report.is_final else 0
                     yield report
                 if self._stopping.is_set():
                     return

@@ -117,3 +117,17 @@ def test_two_drivers_of_one_build_both_end_well(anywhere, data, tiny, undisturbe
         lambda workers: tokbin.build(anywhere, data, tiny, workers=workers, **SMALL), [1, 4]
     )
     assert shard_hashes(anywhere) == undisturbed and tokbin.verify_source(anywhere).ok
+
+
+def test_one_sick_worker_does_not_fail_the_build(tmp_path, data, tiny, undisturbed, monkeypatch):
+    real, workers = UnitWorker.run, []
+
+    def run(self, task):
+        workers.append(self)
+        if self is workers[0]:
+            raise FLAKY
+        return real(self, task)
+
+    monkeypatch.setattr(UnitWorker, "run", run)
+    tokbin.build(tmp_path / "out", data, tiny, workers=3, **SMALL)
+    assert shard_hashes(tmp_path / "out") == undisturbed

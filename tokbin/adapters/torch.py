@@ -78,13 +78,13 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
             if worker and self._saved["settings"] != walker.settings_hash:
                 # Each worker has saved its own next step, so they would switch at different ones.
                 what = "cannot resume DataLoader workers with other weights, schedule or batch size"
-                raise _refusal(what, "a StatefulDataLoader's state is each worker's own")
+                return _refuse(what, "a StatefulDataLoader's state is each worker's own")
         elif worker and worker.id:
             walker.step += worker.id
         elif walker.shuffle and self._begun_at.item() == walker.n_loads:
             if worker or self._walker is None:
                 what = "iterating this dataset again would repeat its batches"
-                raise _refusal(what, "its workers cannot know how many were consumed")
+                return _refuse(what, "its workers cannot know how many were consumed")
             walker = self._walker
         if not (worker and worker.id):
             self._begun_at.fill_(self._loader.n_loads)
@@ -124,9 +124,11 @@ def batches(loader: Loader, *, boundaries: bool = False, **options: Any) -> Iter
     loader.is_lent = False
 
 
-def _refusal(what: str, why: str) -> CompatibilityError:
+def _refuse(what: str, why: str) -> Iterator[dict[str, Any]]:
+    """Raises at the first item: an error from `__iter__` itself would kill a persistent worker."""
+    yield from ()
     fix = "save and load the Loader's own state_dict, and make a new dataset or use batches()"
-    return CompatibilityError(Code.OTHER_DATA, what, why, fix)
+    raise CompatibilityError(Code.OTHER_DATA, what, why, fix)
 
 
 def _item(batch: Batch, boundaries: bool) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Protocol
@@ -13,6 +14,7 @@ from tokbin.write.task import Report, Task
 REPORTS_A_SECOND = 200  # from all workers together, however many
 REVIEW_SECONDS = 0.5
 PATIENCE_SECONDS = 15.0  # before waiting for CPUs is said; then four times as long between reminders
+REST_SECONDS = 30.0  # after a failure, before a worker gets another chance while others are well
 
 
 class Event(NamedTuple):
@@ -63,6 +65,7 @@ class Pool:
         self._starting: list[Hashable] = []
         self._seats: dict[Hashable, _Seat] = {}
         self._free: dict[Hashable, None] = {}  # an ordered set, so that no step costs time for each worker
+        self._suspects: dict[Hashable, float] = {}  # since when; until they commit a shard
         self._lost_starts = 0
         self._review_at = 0.0
         self._remind_at = time.monotonic() + PATIENCE_SECONDS
@@ -82,14 +85,9 @@ class Pool:
 
     def _hand_out(self) -> None:
         report_seconds = min(max(0.1, len(self._seats) / REPORTS_A_SECOND), self._stall_seconds / 4)
-        while self._free and (task := self._schedule.take()):
-            # At the tail, a worker with nothing in hand should come before one that is still committing.
-            is_tail = self._schedule.n_waiting < len(self._free)
-            worker = (
-                min(self._free, key=lambda free: len(self._seats[free].tasks))
-                if is_tail
-                else next(iter(self._free))
-            )
+        while (
+            self._schedule.n_waiting and (worker := self._next_worker()) and (task := self._schedule.take())
+        ):
             del self._free[worker]
             seat = self._seats[worker]
             seat.tasks[task.number], seat.heard_at[task.number], seat.encoding = (
@@ -98,6 +96,16 @@ class Pool:
                 task.number,
             )
             self._crew.send(worker, task, report_seconds)
+
+    def _next_worker(self) -> Hashable | None:
+        free: Iterable[Hashable] = self._free
+        if 0 < len(self._suspects) < len(self._seats):
+            # A sick worker fails at once and so is always free. It must not use up a unit's attempts.
+            rested = -math.inf if self._schedule.next_is_retry else time.monotonic() - REST_SECONDS
+            free = [worker for worker in free if self._suspects.get(worker, rested) <= rested]
+        if self._schedule.n_waiting < len(self._free):  # at the tail, one with nothing in hand comes first
+            return min(free, key=lambda worker: len(self._seats[worker].tasks), default=None)
+        return next(iter(free), None)
 
     def _on_start(self, event: Event) -> None:
         if event.worker not in self._starting:
@@ -125,6 +133,10 @@ class Pool:
             seat.encoding = None
         if report.is_final:
             del seat.tasks[task.number], seat.heard_at[task.number]
+        if report.error:
+            self._suspects[worker] = time.monotonic()
+        elif report.committed:
+            self._suspects.pop(worker, None)
         if seat.is_free:
             self._free[worker] = None
         self._schedule.record(task, report)
@@ -136,6 +148,7 @@ class Pool:
 
     def _dismiss(self, worker: Hashable) -> _Seat:
         self._free.pop(worker, None)
+        self._suspects.pop(worker, None)
         self._crew.dismiss(worker)
         return self._seats.pop(worker)
 
@@ -150,6 +163,7 @@ class Pool:
 
         # Workers that cannot start yet are what an autoscaler sees as demand, and idle ones keep nodes alive.
         idle = [worker for worker, seat in self._seats.items() if not seat.tasks]
+        idle.sort(key=self._suspects.__contains__)  # the last go first
         useful = self._schedule.n_waiting + len(self._seats) - len(idle)
         wanted = min(self._workers or self._crew.capacity(), useful)
         self._starting += [self._crew.hire() for _ in range(wanted - len(self._seats) - len(self._starting))]

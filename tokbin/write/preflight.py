@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from tokbin.storage.local import PENDING_SUFFIX
 from tokbin.version import __version__
 
 MOST_INPUTS_TRIED = 8
+STORAGE_SECONDS = 180.0
 NETWORK_DISK_SECONDS = 3.0  # it may take that long to show a new file
 
 
@@ -45,12 +47,22 @@ class Preflight:
 
     @classmethod
     def of(cls, build: Location, plan: Plan) -> Preflight:
-        one_a_root = list({file.root: file for file in plan.files}.values())[:MOST_INPUTS_TRIED]
+        one_a_root = list({file.root: file for file in plan.files if file.size}.values())[:MOST_INPUTS_TRIED]
         return cls(build, plan.engine, [(locate(plan.path_of(file)), file) for file in one_a_root])
 
     def on_worker(self, engine: EngineVersion | None) -> str | None:
         """Gives the name of a file that it left, if the driver must look for it."""
         check_same("engine", self.engine, engine or "no kernel")
+        threads = ThreadPoolExecutor(1)
+        try:
+            return threads.submit(self._try_storage).result(STORAGE_SECONDS)
+        except TimeoutError:
+            what, why = "its storage does not answer", f"a first look took over {STORAGE_SECONDS:g} s"
+            raise ExecutionError(Code.NODE_UNFIT, what, why, "check its mounts and network") from None
+        finally:
+            threads.shutdown(wait=False)
+
+    def _try_storage(self) -> str | None:
         if not _appears(self.build / names.PLAN):
             raise self._not_shared("it does not see the plan that the driver wrote there")
         for location, file in self.inputs:

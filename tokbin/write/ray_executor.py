@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, nullcontext, suppress
+from contextlib import chdir, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, ne
 from tokbin.write.local_ray import private_ray_environment
 from tokbin.write.pool import Crew, Event
 from tokbin.write.preflight import Preflight, check_same, code_version
+from tokbin.write.ray_head import Head, check_address
 from tokbin.write.task import STOP_SECONDS, Job, Report, Runner, Task
 
 with needs_extra("build", "--executor ray"):
@@ -33,8 +34,15 @@ _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
 def run_on_ray(
     job: Job, preflight: Preflight, address: str | None, local_cpus: int, run: Callable[[Crew], None]
 ) -> None:
-    with _connection(address, local_cpus) as home:
-        run(RayCrew(job, preflight, home))
+    is_ours = not ray.is_initialized()  # otherwise the caller's Ray is used, and left running
+    head = None
+    try:
+        home = _connect(address, local_cpus) if is_ours else None
+        head = Head(ray.get_runtime_context().gcs_address)
+        run(RayCrew(job, preflight, home, head))
+    finally:
+        if is_ours and not (head and head.is_silent):  # with no head to tell, shutting down would hang
+            ray.shutdown()
 
 
 class Actor:
@@ -60,7 +68,7 @@ class Actor:
 
 
 class RayCrew:
-    def __init__(self, job: Job, preflight: Preflight, home: str | None) -> None:
+    def __init__(self, job: Job, preflight: Preflight, home: str | None, head: Head) -> None:
         self._preflight, self._home = preflight, home
         self._pickled = ray.put(pickle.dumps((job, preflight)))
         self._actor_class = ray.remote(num_cpus=1, max_concurrency=3)(Actor)
@@ -68,10 +76,13 @@ class RayCrew:
         self._pending: dict[Any, tuple[Any, Task | None]] = {}
         self._nodes: dict[Any, str] = {}
         self._dismissed: set[Any] = set()
+        self._head, self._capacity = head, 1
 
     def capacity(self) -> int:
         """At least one, so that a head without CPUs asks for a node."""
-        return max(int(ray.cluster_resources().get("CPU", 0)), 1)
+        if self._head.answers():
+            self._capacity = max(int(ray.cluster_resources().get("CPU", 0)), 1)
+        return self._capacity
 
     def hire(self) -> Any:
         actor = self._actor_class.remote()
@@ -82,6 +93,7 @@ class RayCrew:
         self._pending[worker.run.remote(task, report_seconds)] = (worker, task)
 
     def events(self, timeout: float) -> Iterator[Event]:
+        self._head.check()
         if self._dismissed:
             self._pending = {
                 answer: of for answer, of in self._pending.items() if of[0] not in self._dismissed
@@ -101,8 +113,9 @@ class RayCrew:
     def dismiss(self, worker: Any) -> None:
         self._dismissed.add(worker)
         self._nodes.pop(worker, None)
-        with suppress(Exception):
-            ray.kill(worker)
+        if not self._head.is_silent:
+            with suppress(Exception):
+                ray.kill(worker)
 
     def stop(self, busy: list[Any]) -> None:
         if busy:
@@ -143,22 +156,13 @@ class RayCrew:
             )
 
 
-@contextmanager
-def _connection(address: str | None, local_cpus: int) -> Iterator[str | None]:
-    """Uses the caller's Ray, joins a cluster, or starts a private one. Gives the user's home for the last."""
-    if ray.is_initialized():
-        yield None
-        return
-    try:
-        if address:
-            _init(
-                f"cannot reach the Ray cluster at {address}",
-                "check --address and `ray status`",
-                address=address,
-            )
-        yield None if address else _start_private(local_cpus)
-    finally:
-        ray.shutdown()
+def _connect(address: str | None, local_cpus: int) -> str | None:
+    """Joins a cluster, or starts a private Ray. For the latter, gives the user's home."""
+    if not address:
+        return _start_private(local_cpus)
+    check_address(address)
+    _init(f"cannot reach the Ray cluster at {address}", "check --address and `ray status`", address=address)
+    return None
 
 
 def _start_private(cpus: int) -> str:

@@ -57,6 +57,10 @@ class Schedule:
     def n_left(self) -> int:
         return len(self._waiting) + len(self._open)
 
+    @property
+    def next_is_retry(self) -> bool:
+        return self._waiting[0] in self._attempts
+
     def is_done(self, unit: int) -> bool:
         return unit in self.shards and self.shards[unit][-1].manifest.last
 
@@ -97,6 +101,7 @@ class Schedule:
         if self._failed:
             number, error = min(self._failed.items())
             others = f", and {len(self._failed) - 1:,} more" if len(self._failed) > 1 else ""
+            others += ", so the rest were not tried" if self.n_left else ""
             raise ExecutionError(
                 Code.UNITS_FAILED,
                 f"{self._name(number)} failed {MOST_ATTEMPTS} times{others}; nothing was published",

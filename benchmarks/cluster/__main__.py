@@ -71,7 +71,7 @@ def _make_inputs(folder: Path, n_files: int, size: int) -> None:
 def chaos(arguments: argparse.Namespace, scratch: Path, _: str) -> None:
     """The test itself, since it has the cluster, the S3 server and the comparison."""
     command = [sys.executable, "-m", "pytest", "-qs", str(ROOT / "tests/write/test_nodes.py"), "-k", "zombie"]
-    printed = run(command, None, {"CHAOS_SEEDS": str(arguments.seeds)}).stdout
+    printed = run(command, None, {"CHAOS_SEEDS": arguments.seeds}).stdout
     print("\n" + "\n".join(printed.splitlines()[-4:]))
 
 
@@ -82,7 +82,7 @@ def main() -> None:
         "sections", nargs="*", metavar="SECTION", help=f"{', '.join(sections)}; all by default"
     )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--seeds", default="50", help="how many, or FIRST:STOP")
     parser.add_argument("--corpus", type=Path, default=corpus.DEFAULT_FOLDER)
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - sections.keys():

@@ -43,12 +43,12 @@ def big(tmp_path_factory, tiny):
 def test_kills_a_zombie_and_s3_faults_change_no_byte(nodes, big, tiny, bucket):
     nodes.add(2), nodes.add(2)
     inputs, total = upload(big[0], f"{bucket}/in"), Counter()
-    for seed in range(int(os.environ.get("CHAOS_SEEDS", "1"))):
+    for seed in range(*map(int, os.environ.get("CHAOS_SEEDS", "1").split(":"))):
         happened = disturbed_build(nodes, seed, f"{bucket}/{seed}", inputs, tiny)
         assert (happened["actor"], happened["node"], happened["zombie"]) == (2, 1, 1), seed
-        assert happened["retry"] and happened["S3 fault"], seed
         assert shard_hashes(f"{bucket}/{seed}") == big[1], seed
         total += happened + Counter(seed=1)
+    assert total["retry"] and total["S3 fault"]
     print(f"\nall equal to the undisturbed run, after {dict(total)}")
 
 

@@ -76,15 +76,15 @@ class RayCrew:
         self._pending: dict[Any, tuple[Any, Task | None]] = {}
         self._nodes: dict[Any, str] = {}
         self._dismissed: set[Any] = set()
-        self._head, self._capacity = head, 1
+        self._head = head
 
     def capacity(self) -> int:
         """At least one, so that a head without CPUs asks for a node."""
-        if self._head.answers():
-            self._capacity = max(int(ray.cluster_resources().get("CPU", 0)), 1)
-        return self._capacity
+        self._head.wait()
+        return max(int(ray.cluster_resources().get("CPU", 0)), 1)
 
     def hire(self) -> Any:
+        self._head.wait()
         actor = self._actor_class.remote()
         self._pending[actor.start.remote(code_version(), self._pickled, self._home)] = (actor, None)
         return actor
@@ -113,7 +113,7 @@ class RayCrew:
     def dismiss(self, worker: Any) -> None:
         self._dismissed.add(worker)
         self._nodes.pop(worker, None)
-        if not self._head.is_silent:
+        if not self._head.is_silent and self._head.answers():
             with suppress(Exception):
                 ray.kill(worker)
 

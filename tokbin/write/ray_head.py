@@ -26,25 +26,31 @@ class Head:
     def __init__(self, address: str) -> None:
         self.is_silent = False
         self._address = address
-        self._heard_at = self._probed_at = time.monotonic()
+        self._probed_at = time.monotonic()
 
     def answers(self) -> bool:
         host, _, port = self._address.rpartition(":")
         try:
             socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()
-            self.is_silent, self._heard_at = False, time.monotonic()
+            self.is_silent = False
         except (OSError, ValueError, OverflowError):
             self.is_silent = True
         self._probed_at = time.monotonic()
         return not self.is_silent
 
     def check(self) -> None:
-        is_due = time.monotonic() - self._probed_at > PROBE_SECONDS
-        if is_due and not self.answers() and time.monotonic() - self._heard_at > SILENCE_SECONDS:
-            what, why = (
-                f"the Ray head at {self._address} is gone",
-                f"it has not answered for {SILENCE_SECONDS:g} s",
-            )
-            raise ExecutionError(
-                Code.RAY_UNAVAILABLE, what, why, "start it again and run the same command, to resume"
-            )
+        if time.monotonic() - self._probed_at > PROBE_SECONDS:
+            self.wait()
+
+    def wait(self) -> None:
+        """For before any call that goes to the head, which would block without it."""
+        since = time.monotonic()
+        while not self.answers():
+            if time.monotonic() - since > SILENCE_SECONDS:
+                what, why = (
+                    f"the Ray head at {self._address} is gone",
+                    f"it has not answered for {SILENCE_SECONDS:g} s",
+                )
+                fix = "start it again and run the same command, to resume"
+                raise ExecutionError(Code.RAY_UNAVAILABLE, what, why, fix)
+            time.sleep(PROBE_SECONDS / 3)

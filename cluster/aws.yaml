@@ -59,7 +59,7 @@ setup_commands:
   - sudo DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=600 g++ python3-dev python3-venv tmux
   - bash ~/tokbin-src/cluster/install.sh
   # All of a node's workers ask for the role's credentials at once, and by default boto3 asks only once.
-  - echo 'export AWS_DEFAULT_REGION=us-east-1 AWS_METADATA_SERVICE_NUM_ATTEMPTS=5' >> ~/.bashrc
+  - echo 'export AWS_METADATA_SERVICE_NUM_ATTEMPTS=5 AWS_DEFAULT_REGION=us-east-1' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 

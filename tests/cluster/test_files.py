@@ -75,6 +75,7 @@ def test_on_aws_the_head_only_drives_and_the_workers_are_spot():
         assert kind["node_config"]["InstanceMarketOptions"]["MarketType"] == "spot"
         assert kind["min_workers"] == 0 < kind["max_workers"]
     assert f"AWS_DEFAULT_REGION={config['provider']['region']}'" in commands(config)
+    assert "AWS_METADATA_SERVICE_NUM_ATTEMPTS=" in commands(config)
 
 
 def test_the_stack_passes_cfn_lint():

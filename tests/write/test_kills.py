@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -95,7 +96,8 @@ def is_running(process):
 )
 def test_a_signal_stops_cleanly_and_says_how_to_go_on(tmp_path, big, tiny, sent, executor):
     out = tmp_path / "out"
-    with start(out, big[0], tiny, "--executor", executor, start_new_session=True) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background shell job ignores it
+    with start(out, big[0], tiny, "--executor", executor, preexec_fn=heed_ctrl_c) as process:
         wait_for_shards(out, 3, process)
         process.send_signal(sent)
         _, stderr = process.communicate(timeout=60)

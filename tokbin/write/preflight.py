@@ -6,11 +6,12 @@ import hashlib
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from tokbin.errors import Code, ExecutionError
+from tokbin.errors import Code, ExecutionError, StorageError
 from tokbin.format import names
 from tokbin.format.plan import EngineVersion, InputFile, Plan
 from tokbin.storage import LocalPath, Location, locate
@@ -44,6 +45,7 @@ class Preflight:
     build: Location
     engine: EngineVersion
     inputs: list[tuple[Location, InputFile]]
+    probe_prefix: str = field(default_factory=lambda: f".probe-{os.urandom(4).hex()}-")
 
     @classmethod
     def of(cls, build: Location, plan: Plan) -> Preflight:
@@ -71,7 +73,7 @@ class Preflight:
         if not isinstance(self.build, LocalPath):
             return None
         # The plan alone could be a copy, as a synced folder leaves.
-        (self.build / (probe := f".{os.urandom(8).hex()}{PENDING_SUFFIX}")).write(b"")
+        (self.build / (probe := f"{self.probe_prefix}{os.urandom(8).hex()}{PENDING_SUFFIX}")).write(b"")
         return probe
 
     def on_driver(self, probe: str | None) -> None:
@@ -80,6 +82,14 @@ class Preflight:
             if not _appears(self.build / probe) and (self.build / names.LAST_RUN).stat():
                 raise self._not_shared("the driver does not see a file that it wrote there")
             self.build.delete([probe])
+
+    def tidy(self) -> None:
+        """Removes the probes, whole or half written, of workers that were dismissed while starting."""
+        if isinstance(self.build, LocalPath):
+            with suppress(StorageError):
+                self.build.delete(
+                    [entry.name for entry in self.build.walk(".") if self.probe_prefix in entry.name]
+                )
 
     def _not_shared(self, why: str) -> ExecutionError:
         what = f"{self.build.parent} is not the same place there as on the driver"

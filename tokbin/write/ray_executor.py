@@ -43,6 +43,7 @@ def run_on_ray(
     finally:
         if is_ours and not (head and head.is_silent):  # with no head to tell, shutting down would hang
             ray.shutdown()
+        preflight.tidy()
 
 
 class Actor:

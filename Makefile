@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNEL := CMakeLists.txt $(wildcard tokbin/native/src/*)
 
-.PHONY: demo test lint format lock
+.PHONY: demo test test-long lint format lock
 
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -13,6 +13,10 @@ demo: $(VENV)/installed
 test: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed $(VENV)/readers/installed
 	TOKENIZERS_1=$(abspath $(VENV)/tokenizers-1) TRAINER_READERS=$(abspath $(VENV)/readers) \
 		$(BIN)/python -m pytest $(ARGS)
+
+# Every code point under every family, and forty times the seeds.
+test-long: $(VENV)/dev-installed
+	TOKBIN_LONG_TESTS=1 $(BIN)/python -m pytest tests/native $(ARGS)
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

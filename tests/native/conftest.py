@@ -1,7 +1,6 @@
 """Fixtures that set the kernel beside the reference, `tokenizers` 0.23."""
 
 import json
-import random
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -27,11 +26,11 @@ def to_buffers(documents, offset_dtype=np.int32):
 class Pair:
     """One tokenizer.json on the kernel and on the reference."""
 
-    def __init__(self, spec):
+    def __init__(self, spec, parse_special=False):
         self.spec = spec
-        self.engine = NativeEngine(recognise(spec, parse_special=False))
+        self.engine = NativeEngine(recognise(spec, parse_special=parse_special))
         self.reference = tokenizers.Tokenizer.from_str(json.dumps(spec))
-        self.reference.encode_special_tokens = True
+        self.reference.encode_special_tokens = not parse_special
         self.reference.no_truncation()
         self.reference.no_padding()
 
@@ -80,29 +79,6 @@ def hub_pair(pair_of):
 @pytest.fixture(scope="session")
 def gpt2_pair(hub_pair):
     return hub_pair("openai-community/gpt2")
-
-
-@pytest.fixture(scope="session")
-def spec_with():
-    """Makes a tokenizer.json under GPT-2's pipeline from merges, spelled in the byte alphabet."""
-
-    def make(merges, extra_tokens=(), first_id=0):
-        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-        tokens = list(dict.fromkeys([*alphabet, *map("".join, merges), *extra_tokens]))
-        random.Random(0).shuffle(tokens)  # nothing may depend on the order of ids
-        return {
-            "version": "1.0",
-            "added_tokens": [],
-            "normalizer": None,
-            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
-            "model": {
-                "type": "BPE",
-                "vocab": {token: first_id + index for index, token in enumerate(tokens)},
-                "merges": [list(merge) for merge in merges],
-            },
-        }
-
-    return make
 
 
 @pytest.fixture(params=["best", "portable"])

@@ -5,21 +5,35 @@ import pickle
 import numpy as np
 import pytest
 
+from tests.native.pipelines import (
+    BYTE_LEVEL,
+    CL100K,
+    DEEPSEEK,
+    FLAGS,
+    NFC,
+    REPLACE,
+    byte_spec,
+    character_spec,
+    metaspace,
+    sequence,
+    split,
+    split_by,
+)
+from tokbin.tokenizer.native_engine import NativeEngine
 from tokbin.tokenizer.pipeline import Declined, recognise
 
-BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
-SPLIT = {"type": "Split", "pattern": {"Regex": r"\p{N}{1,3}"}, "behavior": "Isolated", "invert": False}
+DIGITS = {"type": "Digits", "individual_digits": True}
+BARE = BYTE_LEVEL | {"use_regex": False}
 
 
-def sequence(*steps):
-    return {"type": "Sequence", "pretokenizers": list(steps)}
+def added(content, **flags):
+    return {"id": 260, "content": content, **FLAGS, **flags}
 
 
 @pytest.fixture
-def changed(spec_with):
-    def change(path, value):
-        spec = part = spec_with([("a", "b"), ("ab", "c")], extra_tokens=["#version", "#versiona"])
+def changed():
+    def change(path, value, spec=None):
+        spec = part = spec or byte_spec([("a", "b"), ("ab", "c")], extra_tokens=["#version", "#versiona"])
         *parents, key = path.split(".")
         for parent in parents:
             part = part[parent]
@@ -32,17 +46,31 @@ def changed(spec_with):
 @pytest.mark.parametrize(
     ("path", "value", "reason"),
     [
-        ("normalizer", {"type": "NFC"}, r"it has a normalizer \(NFC\)"),
+        ("normalizer", {"type": "NFKC"}, r"normalizer \(NFKC\)"),
+        ("normalizer", REPLACE, "after this normalizer"),
         ("normalizer", {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}, "Lowercase"),
         ("normalizer", "NFC", "malformed"),
         ("pre_tokenizer", None, r"pre-tokenizer \(none\)"),
-        ("pre_tokenizer", sequence({"type": "Digits", "individual_digits": True}, BYTE_LEVEL), "Digits"),
-        ("pre_tokenizer", sequence(SPLIT, BYTE_LEVEL | {"use_regex": False}), "Split"),
-        ("pre_tokenizer", sequence(BYTE_LEVEL, BYTE_LEVEL), "not GPT-2's"),
+        ("pre_tokenizer", sequence(DIGITS | {"individual_digits": False}, BYTE_LEVEL), "Digits"),
+        ("pre_tokenizer", sequence(DIGITS, split(CL100K), BARE), "Digits"),
+        ("pre_tokenizer", sequence(DIGITS, BYTE_LEVEL | {"add_prefix_space": True}), "add_prefix_space"),
+        ("pre_tokenizer", sequence(split(CL100K), BARE | {"add_prefix_space": True}), "add_prefix_space"),
+        ("pre_tokenizer", sequence(split(CL100K), BYTE_LEVEL), "Split, ByteLevel"),
+        ("pre_tokenizer", sequence(split(CL100K) | {"pattern": {"String": CL100K}}, BARE), "pattern"),
+        ("pre_tokenizer", split_by(CL100K.replace("{1,3}", "{1,2}")), "pattern"),
+        ("pre_tokenizer", split_by(CL100K.replace("{1,3}", "{1,3}+")), "pattern"),
+        ("pre_tokenizer", split_by(*DEEPSEEK[::-1]), "pattern"),
+        ("pre_tokenizer", split_by(CL100K, behavior="Removed"), "behavior Removed"),
+        ("pre_tokenizer", split_by(CL100K, behavior="Contiguous"), "behavior Contiguous"),
+        ("pre_tokenizer", split_by(*DEEPSEEK, behavior="Removed", invert=True), "behavior Removed"),
+        ("pre_tokenizer", sequence(BYTE_LEVEL, BYTE_LEVEL), "ByteLevel, ByteLevel"),
         ("pre_tokenizer.use_regex", False, "use_regex"),
-        ("pre_tokenizer.add_prefix_space", True, "add_prefix_space"),
         ("pre_tokenizer.novelty", 1, "unknown setting"),
-        ("added_tokens", [{"id": 300, "content": "  ", "special": False, **FLAGS}], "not special"),
+        ("added_tokens", [added("ab", single_word=True)], "single_word"),
+        ("added_tokens", [added("ab"), added("ab", normalized=True)], "repeat"),
+        ("added_tokens", [added("x" * 2000)], "too long"),
+        ("added_tokens", [added("ab", rstrip=True), added(" c")], "strips white space"),
+        ("added_tokens", [added("\ud800")], "malformed"),
         ("added_tokens", ["<s>"], "malformed"),
         ("novelty", 1, "unknown setting"),
         ("model", None, "malformed"),
@@ -52,14 +80,7 @@ def changed(spec_with):
         ("model.dropout", 0.1, "dropout"),
         ("model.end_of_word_suffix", "</w>", "end_of_word_suffix"),
         ("model.continuing_subword_prefix", "##", "continuing_subword_prefix"),
-        ("model.byte_fallback", True, "byte_fallback"),
-        ("model.ignore_merges", True, "ignore_merges"),
         ("model.vocab", [], "malformed"),
-        (
-            "model.vocab",
-            lambda vocab: {token: vocab[token] for token in vocab.keys() - {"Ā"}},
-            "1 of the 256",
-        ),
         ("model.vocab.new", 0, "share an id"),
         ("model.vocab.new", -1, "ids outside"),
         ("model.vocab.new", 2**21 - 1, "ids outside"),
@@ -80,9 +101,30 @@ def test_near_misses_are_declined(changed, path, value, reason):
         recognise(changed(path, value), parse_special=False)
 
 
-def test_parsing_special_tokens_is_declined(spec_with):
-    with pytest.raises(Declined, match="special tokens"):
-        recognise(spec_with([]), parse_special=True)
+@pytest.mark.parametrize("option", [{"unk_token": "a"}, {"byte_fallback": True}])
+def test_a_missing_byte_that_is_replaced_is_declined(option):
+    with pytest.raises(Declined, match="replaces 1 bytes"):
+        recognise(byte_spec([], missing="z", **option), parse_special=False)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "reason"),
+    [
+        ("normalizer", NFC, "after this normalizer"),
+        ("pre_tokenizer", None, "after this normalizer"),
+        ("pre_tokenizer", metaspace("first", False) | {"replacement": "_"}, "replacement"),
+        ("pre_tokenizer", sequence(DIGITS, metaspace("first", False)), "Digits"),
+        ("model.byte_fallback", False, "byte_fallback"),
+        ("model.ignore_merges", True, "ignore_merges"),
+        ("model.vocab", lambda vocab: {key: vocab[key] for key in vocab.keys() - {"<0xE4>"}}, "no <0xE4>"),
+        ("model.vocab", lambda vocab: {key: vocab[key] for key in vocab.keys() - {"▁"}}, "no ▁"),
+        ("model.merges", [["a", "<0x0A>"]], "fall back"),
+    ],
+)
+def test_near_misses_of_sentencepiece_are_declined(changed, path, value, reason):
+    spec = changed(path, value, character_spec(["a", "a<0x0A>"], [], "mistral"))
+    with pytest.raises(Declined, match=reason):
+        recognise(spec, parse_special=False)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +132,9 @@ def test_parsing_special_tokens_is_declined(spec_with):
     [
         ("normalizer", {"type": "Sequence", "normalizers": []}),
         ("pre_tokenizer", sequence(BYTE_LEVEL | {"use_regex": True})),
-        ("added_tokens", [{"id": 260, "content": "c a", "special": True, **dict.fromkeys(FLAGS, True)}]),
-        ("added_tokens", [{"id": 260, "content": "bc", "special": True, **FLAGS}]),
+        ("added_tokens", [added("c a", **dict.fromkeys(FLAGS, True))]),
+        ("added_tokens", [added("bc", special=True)]),
+        ("model.byte_fallback", True),
         ("truncation", {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}),
         ("post_processor", {"type": "BertProcessing", "sep": ["a", 1], "cls": ["b", 2]}),
         ("model.dropout", 0.0),
@@ -103,6 +146,8 @@ def test_settings_without_effect_are_accepted(pair_of, changed, path, value):
     pair_of(changed(path, value)).check(["abc ab  c a  abcabc"])
 
 
-def test_a_pipeline_can_be_sent_to_another_process(spec_with):
-    pipeline = recognise(spec_with([("a", "b")]), parse_special=False)
-    np.testing.assert_equal(vars(pickle.loads(pickle.dumps(pipeline))), vars(pipeline))
+def test_a_pipeline_can_be_sent_to_another_process(buffers):
+    spec = byte_spec([("a", "b")])
+    engine = NativeEngine(pickle.loads(pickle.dumps(recognise(spec, parse_special=False))))
+    ids, _ = engine.encoder(np.uint16, None, None).encode(*buffers(["ab"]))
+    assert ids.tolist() == [spec["model"]["vocab"]["ab"]]

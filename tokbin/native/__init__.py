@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tokbin.native.pipeline import Pipeline
+
 try:
     import tokbin.native._kernel as _kernel
 except ImportError:
@@ -61,28 +63,28 @@ def first_invalid_utf8(data: Bytes, offsets: Offsets) -> int:
     return -1
 
 
-class Vocabulary:
-    """The merge tables of a byte-level BPE tokenizer. Immutable, so threads may share one."""
+class Tables:
+    """A pipeline in the kernel's form. Immutable, so threads may share one."""
 
-    def __init__(
-        self, byte_ids: NDArray[np.uint32], merges: NDArray[np.uint32], joinable: NDArray[np.bool_]
-    ) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         if not AVAILABLE:
             raise RuntimeError("tokbin was installed without its kernel; reinstall it with a C++ compiler")
-        self._tables = _kernel.Vocabulary(byte_ids, merges, joinable)
+        model = pipeline.model
+        self._compiled = _kernel.Pipeline(
+            *(model.data, model.offsets, model.ids, model.merges, model.byte_ids, model.ignores_merges),
+            *(pipeline.family, pipeline.normalizer, pipeline.pre_tokenizer),
+        )
 
 
 class Encoder:
     """Encodes batches on one thread, with caches of a fixed size that fill as it goes."""
 
-    def __init__(
-        self, vocabulary: Vocabulary, dtype: DTypeLike, bos_id: int | None, eos_id: int | None
-    ) -> None:
+    def __init__(self, tables: Tables, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> None:
         self._ids: Ids = np.empty(0, dtype)
         if self._ids.dtype not in (np.uint16, np.uint32):
             raise ValueError(f"dtype must be uint16 or uint32, not {self._ids.dtype}")
         self._encoder = _kernel.Encoder(
-            vocabulary._tables, self._ids.itemsize, bos_id, eos_id, force_portable()
+            tables._compiled, self._ids.itemsize, bos_id, eos_id, force_portable()
         )
 
     def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:
@@ -90,7 +92,7 @@ class Encoder:
         # Bad offsets are for the kernel to refuse; here they only must not ask for an absurd buffer.
         documents = max(len(offsets) - 1, 0)
         text_bytes = min(max(int(offsets[-1]) - int(offsets[0]), 0), len(data)) if documents else 0
-        ids = self._buffer(_kernel.ids_needed(text_bytes, documents))
+        ids = self._buffer(self._encoder.ids_needed(text_bytes, documents))
         ends = np.empty(documents, np.int64)
         invalid = self._encoder.encode(data, offsets, ids, ends)
         if invalid >= 0:

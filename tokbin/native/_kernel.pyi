@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,28 @@ def first_invalid_utf8(
 def scan_json_lines(
     padded: NDArray[np.uint8], field: bytes, integers: bool, texts: NDArray[np.uint8], portable: bool
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...
-def ids_needed(text_bytes: int, documents: int) -> int: ...
 
-class Vocabulary:
+_Stage = tuple[Sequence[tuple[str, int, bool, bool, bool]], str, str]
+
+class Pipeline:
     def __init__(
-        self, byte_ids: NDArray[np.uint32], merges: NDArray[np.uint32], joinable: NDArray[np.bool_]
+        self,
+        data: NDArray[np.uint8],
+        offsets: NDArray[np.signedinteger[Any]],
+        ids: NDArray[np.uint32],
+        merges: NDArray[np.uint32],
+        byte_ids: NDArray[np.uint32],
+        ignores_merges: bool,
+        family: str,
+        normalizer: _Stage,
+        pre_tokenizer: _Stage,
     ) -> None: ...
 
 class Encoder:
     def __init__(
-        self, vocabulary: Vocabulary, id_size: int, bos_id: int | None, eos_id: int | None, portable: bool
+        self, pipeline: Pipeline, id_size: int, bos_id: int | None, eos_id: int | None, portable: bool
     ) -> None: ...
+    def ids_needed(self, text_bytes: int, documents: int) -> int: ...
     def encode(
         self,
         data: NDArray[np.uint8],

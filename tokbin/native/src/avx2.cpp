@@ -5,11 +5,12 @@
 
 // Whatever is not a template over Block must come before the pragma. Otherwise the linker could hand its
 // AVX2 copy to the portable path.
+#include "cut_log.h"
 #include "kernel.h"
 #include "long_cache.h"
 #include "merge_long.h"
-#include "short_key.h"
-#include "unicode.h"
+#include "nfc.h"
+#include "rewrite.h"
 
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((target("aes,avx2,bmi,bmi2,popcnt"))), apply_to = function)
@@ -39,6 +40,12 @@ class Avx2Block {
     const __m256i shift = repeat(128 - low), bound = repeat(high - low - 127);
     return top_bits(_mm256_cmpgt_epi8(bound, _mm256_add_epi8(front_, shift)),
                     _mm256_cmpgt_epi8(bound, _mm256_add_epi8(back_, shift)));
+  }
+
+  Mask has_any(uint8_t bits) const {
+    const __m256i wanted = repeat(bits), none = _mm256_setzero_si256();
+    return ~top_bits(_mm256_cmpeq_epi8(_mm256_and_si256(front_, wanted), none),
+                     _mm256_cmpeq_epi8(_mm256_and_si256(back_, wanted), none));
   }
 
   Mask non_ascii() const { return top_bits(front_, back_); }

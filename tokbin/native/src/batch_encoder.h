@@ -1,150 +1,117 @@
-// Encodes a batch: queues a few hundred pieces, across documents, then looks them all up.
+// Takes each document through the pipeline's stages, and queues the pieces of what they leave.
 #pragma once
 
-#include "kernel.h"
-#include "piece_encoder.h"
-#include "split_gpt2.h"
+#include "nfc_scan.h"
+#include "piece_queue.h"
+#include "rewrite.h"
 
 namespace tokbin {
 
-template <class Block, template <class> class Family, class Id>
+template <class Block, class Id>
 class BatchEncoder final : public Encoder {
  public:
-  BatchEncoder(const Vocabulary& vocabulary, const Output& output)
-      : vocabulary_(vocabulary), output_(output), pieces_(vocabulary) {}
+  BatchEncoder(const Pipeline& pipeline, const Output& output)
+      : pipeline_(pipeline), queue_(pipeline.vocabulary, output) {}
 
   void encode(const Batch& batch, void* ids, int64_t* ends) override {
-    const ClassTable& table = ClassTable::get();
-    limit_ = batch.end();
-    ids_ = static_cast<Id*>(ids);
-    out_ = with_marker(ids_, output_.bos);
-    ends_ = ends;
-    queued_ = closed_ = 0;
-
+    queue_.start(static_cast<Id*>(ids), ends, batch.end());
     for (size_t document = 0; document < batch.documents(); ++document) {
-      const uint8_t* end = batch.bounds[document + 1];
-      Splitter<Block, Family> splitter(table, batch.bounds[document], end, limit_);
-      while (!splitter.done()) {
-        const Mask starts = splitter.advance();
-        enqueue(splitter.window().text, starts | cuts(splitter.window(), batch.begin()));
-        if (queued_ >= kQueue) drain_but_last();
-      }
-      closes_[closed_++] = queued_;
-      if (closed_ == kQueue) drain_to(end);
+      take_out_tokens<0>(batch.bounds[document], batch.bounds[document + 1], true);
+      queue_.end_document(batch.bounds[document + 1]);
     }
-    drain_to(limit_);
+    queue_.drain(batch.end());
+    for (std::vector<uint8_t>& copy : copies_) {
+      if (copy.capacity() > kLargestCopyKept) std::vector<uint8_t>().swap(copy);
+    }
   }
 
  private:
-  using Bucket = typename ShortCache<Block, Id>::Bucket;
-  static_assert(ShortCache<Block, Id>::kWrites < kSpareIds);
+  using Text = const uint8_t*;
+  static constexpr size_t kStages = 2, kLargestCopyKept = 16 << 20;
 
-  // Long enough to hide a trip to memory, short enough for its cache lines to stay near.
-  static constexpr size_t kQueue = 192, kCapacity = kQueue + kBlockSize + 1;
+  // Of the added tokens that overlap, the leftmost wins, and of those the longest.
+  template <size_t kStage>
+  void take_out_tokens(Text begin, Text end, bool at_start) {
+    const AddedTokens& added = pipeline_.stages[kStage].added;
+    Text done = begin, searched = begin;
+    for (Text block = begin; !added.empty() && block < end;) {
+      const size_t owned = std::min(bytes_between(block, end), kBlockSize - 1);
+      for (Mask rest = openings(added, block) & first_bits(owned); rest;) {
+        const Text at = block + lowest(rest);
+        rest = without_lowest(rest);
+        const AddedToken* token = added.find(at, end);
+        if (!token) continue;
+        searched = at + token->text.size();
+        if (!token->is_plain_text) {
+          const Text first = token->takes_white_before ? before_white(done, at) : at;
+          change<kStage>(done, first, at_start && done == begin);
+          done = searched = token->takes_white_after ? after_white(searched, end) : searched;
+          queue_.add_token(token->id, first, done);
+        }
+        rest &= ~first_bits(bytes_between(block, searched));
+      }
+      block = std::max(block + owned, searched);
+    }
+    change<kStage>(done, end, at_start && done == begin);
+  }
 
-  // Outside ASCII a piece is often a long word or a whole clause, seen once. Cut before each character that
-  // no merge reaches across, it becomes parts that the short cache knows.
-  Mask cuts(const Window& window, const uint8_t* batch_begin) const {
+  Mask openings(const AddedTokens& added, Text text) const {
+    const Block block = load_block<Block>(text, queue_.limit());
     Mask found = 0;
-    for (Mask rest = window.now.lead & ~Mask{window.text == batch_begin}; rest; rest = without_lowest(rest)) {
-      const size_t at = lowest(rest);
-      found |= Mask{!vocabulary_.joinable(window.text + at - 1)} << at;
+    for (const auto& [first, low, high, may_end] : added.openings()) {
+      found |= block.equal(first) & (may_end ? ~Mask{0} : block.between(low, high) >> 1);
     }
     return found;
   }
 
-  // Writes in eights and counts afterwards, since a branch for each start would often be mispredicted.
-  void enqueue(const uint8_t* block, Mask starts) {
-    const uint8_t** slot = starts_ + queued_;
-    queued_ += count_bits(starts);
-    for (; starts; slot += 8) {
-      for (size_t i = 0; i < 8; ++i, starts = without_lowest(starts)) {
-        slot[i] = block + lowest(starts | bit(kBlockSize - 1));
-      }
+  template <size_t kStage>
+  void change(Text begin, Text end, bool at_start) {
+    if (begin == end) return;
+    const Stage& stage = pipeline_.stages[kStage];
+    std::vector<uint8_t>& copy = copies_[kStage];
+    const bool is_rewritten = stage.rewrite == Rewrite::kNfc ? to_nfc<Block>(begin, end, queue_.limit(), copy)
+                              : stage.rewrite == Rewrite::kSpaces && marks_to_spaces(begin, end, copy);
+    const bool if_missing =
+        stage.prefix == Prefix::kIfMissing || (stage.prefix == Prefix::kIfMissingAtStart && at_start);
+    if (stage.prefix == Prefix::kAlways || (if_missing && (is_rewritten ? copy[0] : *begin) != ' ')) {
+      if (!is_rewritten) copy.clear();
+      copy.insert(copy.begin(), ' ');
+      if (!is_rewritten) copy.insert(copy.end(), begin, end);
+    } else if (!is_rewritten) {
+      return go_on<kStage>(begin, end, at_start);
+    }
+
+    const size_t size = copy.size();
+    copy.resize(size + kBlockSize);  // so that its last pieces need no special care
+    const Text limit = queue_.limit();
+    queue_.switch_buffer(begin, copy.data() + copy.size());
+    go_on<kStage>(copy.data(), copy.data() + size, at_start);
+    queue_.switch_buffer(copy.data() + size, limit);
+  }
+
+  template <size_t kStage>
+  void go_on(Text begin, Text end, bool at_start) {
+    if constexpr (kStage + 1 < kStages) {
+      take_out_tokens<kStage + 1>(begin, end, at_start);
+    } else {
+      with_family(pipeline_.family, [&](auto pattern) { queue_pieces<decltype(pattern)>(begin, end); });
     }
   }
 
-  // The last piece's end is not known yet, so it opens the next queue.
-  void drain_but_last() {
-    const uint8_t* last = starts_[--queued_];
-    drain_to(last);
-    starts_[queued_++] = last;
+  template <class Pattern>
+  [[gnu::noinline]] void queue_pieces(Text begin, Text end) {
+    split<Block, Pattern>(begin, end, queue_.limit(), queue_);
   }
 
-  [[gnu::noinline]] void drain_to(const uint8_t* end) {
-    starts_[queued_] = end;
-    prefetch();
-    size_t piece = 0;
-    for (size_t document = 0; document < closed_; piece = closes_[document++]) {
-      out_ = with_marker(look_up(piece, closes_[document], out_), output_.eos);
-      *ends_++ = out_ - ids_;
-      out_ = with_marker(out_, output_.bos);  // the next document's; after the last it is spare
-    }
-    out_ = look_up(piece, queued_, out_);
-    queued_ = closed_ = 0;
-  }
-
-  void prefetch() {
-    const size_t count = queued_;
-    if (unlikely(bytes_between(starts_[count], limit_) < sizeof(ShortKey))) {
-      for (size_t piece = 0; piece < count; ++piece)
-        prefetch(piece, short_key(starts_[piece], size_of(piece), limit_));
-      return;
-    }
-#pragma GCC unroll 4
-    for (size_t piece = 0; piece < count; ++piece)
-      prefetch(piece, overreading_key(starts_[piece], size_of(piece)));
-  }
-
-  void prefetch(size_t piece, ShortKey key) {
-    const Bucket* bucket = &pieces_.short_cache().bucket(key);
-    __builtin_prefetch(bucket);
-    probes_[piece] = {key, bucket};
-  }
-
-  Id* look_up(size_t piece, size_t end, Id* out) {
-#pragma GCC unroll 4
-    for (; piece < end; ++piece) {
-      const auto& entry = probes_[piece].bucket->first;
-      if (unlikely(!Block::same(entry.key, probes_[piece].key))) {
-        out = pieces_.encode(starts_[piece], size_of(piece), limit_, out);
-      } else {
-        out = entry.write(out);
-      }
-    }
-    return out;
-  }
-
-  size_t size_of(size_t piece) const { return bytes_between(starts_[piece], starts_[piece + 1]); }
-
-  static Id* with_marker(Id* out, std::optional<uint32_t> id) {
-    if (id) *out++ = static_cast<Id>(*id);
-    return out;
-  }
-
-  const Vocabulary& vocabulary_;
-  const Output output_;
-  PieceEncoder<Block, Id> pieces_;
-
-  const uint8_t* limit_;
-  Id *ids_, *out_;
-  int64_t* ends_;
-
-  size_t queued_, closed_;
-  const uint8_t* starts_[kCapacity];
-  struct {
-    ShortKey key;
-    const Bucket* bucket;
-  } probes_[kCapacity];
-  size_t closes_[kQueue];  // for each document that ends in the queue, the pieces queued by then
+  const Pipeline& pipeline_;
+  PieceQueue<Block, Id> queue_;
+  std::vector<uint8_t> copies_[kStages];
 };
 
 template <class Block>
-std::unique_ptr<Encoder> make_encoder(const Vocabulary& vocabulary, const Output& output) {
-  if (output.id_size == 2) {
-    return std::unique_ptr<Encoder>(new BatchEncoder<Block, Gpt2Split, uint16_t>(vocabulary, output));
-  }
-  return std::unique_ptr<Encoder>(new BatchEncoder<Block, Gpt2Split, uint32_t>(vocabulary, output));
+std::unique_ptr<Encoder> make_encoder(const Pipeline& pipeline, const Output& output) {
+  if (output.id_size == 2) return std::unique_ptr<Encoder>(new BatchEncoder<Block, uint16_t>(pipeline, output));
+  return std::unique_ptr<Encoder>(new BatchEncoder<Block, uint32_t>(pipeline, output));
 }
 
 }  // namespace tokbin

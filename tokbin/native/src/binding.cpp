@@ -2,6 +2,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <mutex>
 #include <stdexcept>
@@ -69,32 +72,68 @@ nb::tuple scan_json_lines(const Bytes& padded, const nb::bytes& name, bool integ
   return nb::make_tuple(to_numpy(lines.text_ends), to_numpy(lines.line_ends));
 }
 
-void init_vocabulary(Vocabulary* self, const Array<const uint32_t, nb::shape<256>>& byte_ids,
-                     const Array<const uint32_t, nb::shape<-1, 3>>& merges,
-                     const Array<const bool, nb::shape<256, 256>>& joinable) {
-  std::vector<Merge> rows;
-  for (const uint32_t* row = merges.data(); row != merges.data() + merges.size(); row += 3) {
-    rows.push_back({row[0], row[1], row[2]});
+using Numbers = Array<const uint32_t, nb::ndim<1>>;
+using AddedRow = std::tuple<std::string, uint32_t, bool, bool, bool>;
+using StageRow = std::tuple<std::vector<AddedRow>, std::string, std::string>;
+
+// The names are in the order of the enum.
+template <class Enum>
+Enum named(const std::string& name, std::initializer_list<std::string_view> names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) throw std::invalid_argument("the kernel knows no " + name);
+  return static_cast<Enum>(found - names.begin());
+}
+
+Stage stage_of(const StageRow& row) {
+  std::vector<AddedToken> added;
+  for (const auto& [text, id, is_plain_text, before, after] : std::get<0>(row)) {
+    added.push_back({text, id, is_plain_text, before, after});
   }
-  new (self) Vocabulary(byte_ids.data(), rows, joinable.data());
+  return {AddedTokens(std::move(added)), named<Rewrite>(std::get<1>(row), {"nothing", "nfc", "spaces"}),
+          named<Prefix>(std::get<2>(row), {"never", "always", "if-missing", "if-missing-at-start"})};
+}
+
+void init_pipeline(Pipeline* self, const Bytes& data, const Offsets& offsets, const Numbers& ids,
+                   const Array<const uint32_t, nb::shape<-1, 3>>& merges,
+                   const Array<const uint32_t, nb::shape<256>>& byte_ids, bool ignores_merges,
+                   const std::string& family_name, const StageRow& normalizer, const StageRow& pre_tokenizer) {
+  const auto family = named<Family>(family_name, {"gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k",
+                                                  "tekken", "deepseek", "sentencepiece"});
+  const nb::gil_scoped_release unlocked;
+  Model model{{}, {}, {}, family == Family::kSentencePiece, ignores_merges};
+  const Batch texts = batch_of(data, offsets);
+  require(texts.documents() == ids.size(), "each token needs one id");
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const size_t size = bytes_between(texts.bounds[i], texts.bounds[i + 1]);
+    model.tokens.push_back({{reinterpret_cast<const char*>(texts.bounds[i]), size}, ids.data()[i]});
+  }
+  for (const uint32_t* row = merges.data(); row != merges.data() + merges.size(); row += 3) {
+    model.merges.push_back({row[0], row[1], row[2]});
+  }
+  std::copy_n(byte_ids.data(), model.byte_ids.size(), model.byte_ids.begin());
+  new (self) Pipeline{Vocabulary(model), family, {stage_of(normalizer), stage_of(pre_tokenizer)}};
 }
 
 class CheckedEncoder {
  public:
-  CheckedEncoder(const Vocabulary& vocabulary, size_t id_size, std::optional<uint32_t> bos,
+  CheckedEncoder(const Pipeline& pipeline, size_t id_size, std::optional<uint32_t> bos,
                  std::optional<uint32_t> eos, bool portable)
-      : instructions_(choose_instruction_set(portable)), id_size_(id_size) {
+      : pipeline_(pipeline), instructions_(choose_instruction_set(portable)), id_size_(id_size) {
     require(id_size == 2 || id_size == 4, "ids must be uint16 or uint32");
-    require(std::max({vocabulary.largest_id(), bos.value_or(0), eos.value_or(0)}) < bit(8 * id_size),
+    require(std::max({pipeline.largest_id(), bos.value_or(0), eos.value_or(0)}) < bit(8 * id_size),
             "the tokenizer has ids that do not fit in uint16");
-    encoder_ = instructions_.make_encoder(vocabulary, {id_size, bos, eos});
+    encoder_ = instructions_.make_encoder(pipeline, {id_size, bos, eos});
+  }
+
+  size_t ids_needed(size_t bytes, size_t documents) const {
+    return Encoder::ids_needed(pipeline_, bytes, documents);
   }
 
   ptrdiff_t encode(const Bytes& data, const Offsets& offsets, const Array<nb::ndim<1>>& ids,
                    const Array<int64_t, nb::ndim<1>>& ends) {
     const nb::gil_scoped_release unlocked;
     const Batch batch = batch_of(data, offsets);
-    const size_t needed = Encoder::ids_needed(bytes_between(batch.begin(), batch.end()), batch.documents());
+    const size_t needed = ids_needed(bytes_between(batch.begin(), batch.end()), batch.documents());
     require(ids.itemsize() == id_size_ && ids.size() >= needed && ends.size() >= batch.documents(),
             "the output arrays do not fit the batch");
     const ptrdiff_t invalid = instructions_.first_invalid_utf8(batch);
@@ -107,6 +146,7 @@ class CheckedEncoder {
   }
 
  private:
+  const Pipeline& pipeline_;
   const InstructionSet& instructions_;
   size_t id_size_;
   std::unique_ptr<Encoder> encoder_;
@@ -126,15 +166,16 @@ NB_MODULE(_kernel, module) {
              "portable"_a);
   module.def("scan_json_lines", &scan_json_lines, "padded"_a.noconvert(), "field"_a, "integers"_a,
              "texts"_a.noconvert(), "portable"_a);
-  module.def("ids_needed", &Encoder::ids_needed, "text_bytes"_a, "documents"_a);
 
-  nb::class_<Vocabulary>(module, "Vocabulary")
-      .def("__init__", &init_vocabulary, "byte_ids"_a, "merges"_a, "joinable"_a);
+  nb::class_<Pipeline>(module, "Pipeline")
+      .def("__init__", &init_pipeline, "data"_a, "offsets"_a, "ids"_a, "merges"_a, "byte_ids"_a,
+           "ignores_merges"_a, "family"_a, "normalizer"_a, "pre_tokenizer"_a);
 
   nb::class_<CheckedEncoder>(module, "Encoder")
-      .def(nb::init<const Vocabulary&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),
-           "vocabulary"_a, "id_size"_a, "bos_id"_a.none(), "eos_id"_a.none(), "portable"_a,
+      .def(nb::init<const Pipeline&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),
+           "pipeline"_a, "id_size"_a, "bos_id"_a.none(), "eos_id"_a.none(), "portable"_a,
            nb::keep_alive<1, 2>())
+      .def("ids_needed", &CheckedEncoder::ids_needed, "text_bytes"_a, "documents"_a)
       .def("encode", &CheckedEncoder::encode, "data"_a.noconvert(), "offsets"_a.noconvert(),
            "ids"_a.noconvert(), "ends"_a.noconvert());
 }

@@ -4,6 +4,7 @@
 //     explicit Block(const uint8_t* bytes);           // reads kBlockSize bytes
 //     Mask equal(uint8_t value) const;
 //     Mask between(uint8_t low, uint8_t high) const;  // both included
+//     Mask has_any(uint8_t bits) const;
 //     Mask non_ascii() const;
 //
 //     static bool same(Vector a, Vector b);

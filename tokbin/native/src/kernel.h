@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "vocabulary.h"
+#include "pipeline.h"
 
 namespace tokbin {
 
@@ -30,7 +30,9 @@ class Encoder {
   // Ids are written several at a time, and so a little past their end.
   static constexpr size_t kSpareIds = 16;
 
-  static size_t ids_needed(size_t bytes, size_t documents) { return bytes + 2 * documents + kSpareIds; }
+  static size_t ids_needed(const Pipeline& pipeline, size_t bytes, size_t documents) {
+    return bytes * pipeline.most_ids_a_byte() + 2 * documents + kSpareIds;
+  }
 
   virtual ~Encoder() = default;
 
@@ -54,7 +56,7 @@ struct JsonField {
 struct InstructionSet {
   const char* name;
   ptrdiff_t (*first_invalid_utf8)(const Batch&);
-  std::unique_ptr<Encoder> (*make_encoder)(const Vocabulary&, const Output&);
+  std::unique_ptr<Encoder> (*make_encoder)(const Pipeline&, const Output&);
   JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, JsonField field, uint8_t* texts);
 };
 

@@ -6,23 +6,27 @@
 namespace tokbin {
 
 // Block is unused. It gives each instruction set its own copy, for the bit scans and the vector minimum.
-template <class Block, class Id>
+template <class Block>
 class Merger {
  public:
-  explicit Merger(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
-
-  // Writes the ids of a non-empty piece and returns their end.
-  Id* merge(const uint8_t* piece, size_t size, Id* out) const {
-    if (size < 16) return merge_by_scanning<16>(piece, size, out);
-    if (size < 32) return merge_by_scanning<32>(piece, size, out);
-    if (size < 63) return merge_by_scanning<64>(piece, size, out);
-    for (const uint32_t token : merge_long(vocabulary_, piece, size))
-      *out++ = static_cast<Id>(vocabulary_.id(token));
-    return out;
+  // Calls `take` with each token of the piece.
+  template <class Take>
+  static void merge(const Vocabulary& vocabulary, const uint8_t* piece, size_t size, Take take) {
+    // Tokens stay in place, from position 1 on and between two kNoToken; a mask tells which are left.
+    uint32_t tokens[kMostBytes + 2];
+    const size_t count = size <= kMostBytes ? vocabulary.first_tokens(piece, size, tokens + 1) : size;
+    if (count > kMostTokens) {
+      for (const uint32_t token : merge_long(vocabulary, piece, size)) take(token);
+      return;
+    }
+    Mask alive = count < 16   ? merge_by_scanning<16>(vocabulary, tokens, count)
+                 : count < 32 ? merge_by_scanning<32>(vocabulary, tokens, count)
+                              : merge_by_scanning<64>(vocabulary, tokens, count);
+    for (; alive; alive = without_lowest(alive)) take(tokens[lowest(alive)]);
   }
 
  private:
-  static constexpr uint32_t kNoToken = Vocabulary::kNoToken, kNoRank = Vocabulary::kNoRank;
+  static constexpr size_t kMostTokens = 62, kMostBytes = 3 * kMostTokens;
 
   // A candidate is a rank above a position, so the least is the merge to make and says where.
   static constexpr size_t kPositionBits = 6;
@@ -39,20 +43,17 @@ class Merger {
     return best;
   }
 
-  // Tokens stay in place, from position 1 on and between two kNoToken; a mask tells which are left.
   template <size_t Capacity>
-  Id* merge_by_scanning(const uint8_t* piece, size_t size, Id* out) const {
-    uint32_t tokens[Capacity + 1], candidates[Capacity];
+  static Mask merge_by_scanning(const Vocabulary& vocabulary, uint32_t* tokens, size_t count) {
+    uint32_t candidates[Capacity];
     std::fill_n(candidates, Capacity, kNoCandidate);
     uint32_t best = kNoCandidate;
-    for (size_t at = 1; at < size; ++at) {
-      tokens[at] = piece[at - 1];
-      candidates[at] = candidate(vocabulary_.byte_pair_rank(piece + at - 1), at);
+    for (size_t at = 1; at < count; ++at) {
+      candidates[at] = candidate(vocabulary.first_rank(tokens[at], tokens[at + 1]), at);
       best = std::min(best, candidates[at]);
     }
-    tokens[size] = piece[size - 1];
-    tokens[0] = tokens[size + 1] = kNoToken;
-    Mask alive = first_bits(size + 2);
+    tokens[0] = tokens[count + 1] = kNoToken;
+    Mask alive = first_bits(count + 2);
 
     while (best < kNoCandidate) {
       const size_t at = best % bit(kPositionBits);
@@ -63,18 +64,13 @@ class Merger {
       candidates[before] = candidates[at] = candidates[absorbed] = kNoCandidate;
       // Scanning only the untouched candidates lets the CPU do it while it waits for the two look-ups.
       const uint32_t untouched = least(candidates);
-      const uint32_t token = tokens[at] = vocabulary_.merged_token(best >> kPositionBits);
-      const uint32_t left = candidates[before] = candidate(vocabulary_.rank(tokens[before], token), before);
-      const uint32_t right = candidates[at] = candidate(vocabulary_.rank(token, tokens[next]), at);
+      const uint32_t token = tokens[at] = vocabulary.merged_token(best >> kPositionBits);
+      const uint32_t left = candidates[before] = candidate(vocabulary.rank(tokens[before], token), before);
+      const uint32_t right = candidates[at] = candidate(vocabulary.rank(token, tokens[next]), at);
       best = std::min(untouched, std::min(left, right));
     }
-    for (alive ^= bit(0) | bit(size + 1); alive; alive = without_lowest(alive)) {
-      *out++ = static_cast<Id>(vocabulary_.id(tokens[lowest(alive)]));
-    }
-    return out;
+    return alive ^ (bit(0) | bit(count + 1));
   }
-
-  const Vocabulary& vocabulary_;
 };
 
 }  // namespace tokbin

@@ -1,4 +1,4 @@
-// BPE for a piece of any length, in n log n time.
+// BPE for a piece of any length, in linear time.
 #pragma once
 
 #include "vocabulary.h"

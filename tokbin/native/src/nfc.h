@@ -18,10 +18,6 @@ enum NfcTraits : uint8_t {
   kRemoved = 0xC0,    // NFC never leaves it
 };
 
-inline uint32_t code_point(const uint8_t* at) {
-  return *at < 0x80 ? *at : *at < 0xE0 ? decode<2>(at) : *at < 0xF0 ? decode<3>(at) : decode<4>(at);
-}
-
 class NfcTables {
  public:
   static const NfcTables& get();

@@ -14,13 +14,11 @@ class PortableBlock {
   Mask non_ascii() const { return between(0x80, 0xFF); }
 
   Mask between(uint8_t low, uint8_t high) const {
-    Mask mask = 0;
-    for (size_t part = 0; part < kBlockSize / 16; ++part) {
-      const auto inside = parts_[part] - low <= static_cast<uint8_t>(high - low);
-      const auto words = load<Words>(&inside);
-      mask |= (bit_of_each_byte(words[0]) | bit_of_each_byte(words[1]) << 8) << 16 * part;
-    }
-    return mask;
+    return where([&](Vector part) { return part - low <= static_cast<uint8_t>(high - low); });
+  }
+
+  Mask has_any(uint8_t bits) const {
+    return where([&](Vector part) { return (part & bits) != 0; });
   }
 
   static bool same(Vector a, Vector b) {
@@ -36,6 +34,17 @@ class PortableBlock {
 
  private:
   using Words = std::array<uint64_t, 2>;
+
+  template <class Test>
+  Mask where(Test test) const {
+    Mask mask = 0;
+    for (size_t part = 0; part < kBlockSize / 16; ++part) {
+      const auto passed = test(parts_[part]);
+      const auto words = load<Words>(&passed);
+      mask |= (bit_of_each_byte(words[0]) | bit_of_each_byte(words[1]) << 8) << 16 * part;
+    }
+    return mask;
+  }
 
   // Keeps bit i of byte i; the multiplication sums all eight into the top byte.
   static Mask bit_of_each_byte(uint64_t word) {

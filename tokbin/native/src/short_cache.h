@@ -12,16 +12,19 @@ namespace tokbin {
 template <class Block, class Id>
 class ShortCache {
  public:
-  static constexpr size_t kWrites = 16 / sizeof(Id), kMostIds = kWrites - 1;
+  // The last byte holds the count. A uint32 id can spare it, as ids have 21 bits.
+  static constexpr size_t kWrites = sizeof(Vector) / sizeof(Id), kMostIds = sizeof(Id) == 4 ? 4 : 7;
 
   struct Entry {
     ShortKey key;
-    Id ids[kWrites];  // the last is their count
+    Vector ids;
 
     // Writes kWrites ids in one store; those past the returned end are overwritten later.
     Id* write(Id* out) const {
-      const size_t count = ids[kMostIds];
-      std::memcpy(out, ids, sizeof ids);
+      constexpr Vector kWithoutCount{255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
+      const size_t count = reinterpret_cast<const uint8_t*>(&ids)[sizeof ids - 1];
+      const Vector written = sizeof(Id) == 4 ? ids & kWithoutCount : ids;
+      std::memcpy(out, &written, sizeof written);
       return out + count;
     }
   };
@@ -40,8 +43,8 @@ class ShortCache {
     void add(ShortKey key, const Id* ids, size_t count) {
       Entry& entry = Block::same(first.key, ShortKey{}) ? first : second;
       entry.key = key;
-      std::memcpy(entry.ids, ids, sizeof entry.ids);
-      entry.ids[kMostIds] = static_cast<Id>(count);
+      entry.ids = load<Vector>(ids);
+      reinterpret_cast<uint8_t*>(&entry.ids)[sizeof entry.ids - 1] = static_cast<uint8_t>(count);
     }
   };
 

@@ -4,7 +4,7 @@ namespace tokbin {
 namespace {
 
 struct Run {
-  uint8_t char_class;
+  uint8_t traits;
   uint32_t length;
 };
 
@@ -14,12 +14,12 @@ constexpr Run kRuns[] = {
 
 }  // namespace
 
-ClassTable::ClassTable() {
-  for (const Run& run : kRuns) classes_.insert(classes_.end(), run.length, CharClass{run.char_class});
+TraitTable::TraitTable() {
+  for (const Run& run : kRuns) traits_.insert(traits_.end(), run.length, run.traits);
 }
 
-const ClassTable& ClassTable::get() {
-  static const ClassTable table;
+const TraitTable& TraitTable::get() {
+  static const TraitTable table;
   return table;
 }
 

@@ -1,4 +1,4 @@
-// The character classes of the split patterns, as the reference's regex engine draws them.
+// What the split patterns ask about a character, as the reference answers it.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,7 @@ namespace tokbin {
 
 // Bytes in the character that starts with `lead`. Here and below, the text is valid UTF-8.
 constexpr size_t char_size(uint8_t lead) { return lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4; }
+constexpr bool is_tail(uint8_t byte) { return (byte & 0xC0) == 0x80; }
 
 template <size_t Size>
 uint32_t decode(const uint8_t* at) {
@@ -18,27 +19,41 @@ uint32_t decode(const uint8_t* at) {
   return code;
 }
 
-enum CharClass : uint8_t { kOther = 0, kLetter = 1, kNumber = 2, kWhite = 3 };
+inline uint32_t code_point(const uint8_t* at) {
+  return *at < 0x80 ? *at : *at < 0xE0 ? decode<2>(at) : *at < 0xF0 ? decode<3>(at) : decode<4>(at);
+}
 
-class ClassTable {
+// A letter without case is both upper and lower. scripts/generate_unicode_classes.py defines them all.
+enum Trait : uint8_t {
+  kUpper = 1,
+  kLower = 2,
+  kMark = 4,
+  kNumber = 8,
+  kWhite = 16,
+  kSymbol = 32,
+  kDigit = 64,
+  kCjk = 128,
+};
+
+class TraitTable {
  public:
-  static const ClassTable& get();
+  static const TraitTable& get();
 
   template <size_t Size>
-  CharClass of_sized(const uint8_t* at) const {
+  uint8_t of_sized(const uint8_t* at) const {
     const size_t code = decode<Size>(at);
-    return Size < 4 || code < classes_.size() ? classes_[code] : kOther;
+    return Size < 4 || code < traits_.size() ? traits_[code] : 0;
   }
 
-  CharClass of(const uint8_t* at) const {
-    if (*at < 0x80) return classes_[*at];
-    return *at < 0xE0 ? of_sized<2>(at) : *at < 0xF0 ? of_sized<3>(at) : of_sized<4>(at);
+  uint8_t of(const uint8_t* at) const {
+    const size_t code = code_point(at);
+    return code < traits_.size() ? traits_[code] : 0;
   }
 
  private:
-  ClassTable();
+  TraitTable();
 
-  std::vector<CharClass> classes_;  // by code point, up to the last that is not kOther
+  std::vector<uint8_t> traits_;  // by code point, up to the last that has any
 };
 
 }  // namespace tokbin

@@ -1,64 +1,131 @@
 #include "vocabulary.h"
 
-#include <random>
+#include <numeric>
 #include <stdexcept>
 
+#include "merge.h"
+
 namespace tokbin {
+namespace {
 
-Vocabulary::Vocabulary(const uint32_t* byte_ids, const std::vector<Merge>& merges, const bool* joinable)
-    : ids_(byte_ids, byte_ids + kBytes) {
-  for (const Merge& merge : merges) ids_.push_back(merge.result);
-  largest_id_ = *std::max_element(ids_.begin(), ids_.end());
-  if (largest_id_ >= kNoToken || ids_.size() > kNoToken) {
-    throw std::invalid_argument("the vocabulary is too large for the kernel");
+const uint8_t* bytes_of(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+struct AnyInstructions;
+
+}  // namespace
+
+Vocabulary::Vocabulary(const Model& model)
+    : ids_(model.byte_ids.begin(), model.byte_ids.end()),
+      sizes_(kBytes, 1),
+      pairs_(std::min(model.tokens.size(), model.merges.size())) {
+  for (const uint32_t id : ids_) {
+    require(id != kNoToken || !model.starts_from_characters, "a byte to fall back on has no token");
+    if (id != kNoToken) largest_id_ = std::max(largest_id_, id);
   }
-
-  std::vector<uint32_t> tokens_by_id(largest_id_ + 1, kNoToken);
-  for (auto token = static_cast<uint32_t>(ids_.size()); token-- > 0;) tokens_by_id[ids_[token]] = token;
-  const auto token_of = [&](uint32_t id) { return id <= largest_id_ ? tokens_by_id[id] : kNoToken; };
-
-  std::vector<uint64_t> entries;
-  for (size_t rank = 0; rank < merges.size(); ++rank) {
-    merged_tokens_.push_back(token_of(merges[rank].result));
-    has_synonyms_ |= merged_tokens_.back() != kBytes + rank;
-    const uint32_t left = token_of(merges[rank].left), right = token_of(merges[rank].right);
-    // A merge never applies if it needs a token that nothing makes.
-    if (left != kNoToken && right != kNoToken) entries.push_back(pair_key(left, right) | rank);
+  for (const Token& token : model.tokens) {
+    require(!token.text.empty(), "a token is empty");
+    largest_id_ = std::max(largest_id_, token.id);
   }
-  build_pair_table(entries);
+  if (model.starts_from_characters) add_characters(model.tokens);
+  require(largest_id_ < kNoToken && ids_.size() + model.merges.size() <= kNoToken,
+          "the vocabulary is too large for the kernel");
 
-  for (uint32_t first = 0; first < kBytes; ++first) {
-    for (uint32_t second = 0; second < kBytes; ++second) {
-      joinable_[first | second << 8] = joinable[first << 8 | second];
-      byte_pair_ranks_[first | second << 8] = rank(first, second);
+  const std::vector<bool> is_reached = add_merges(model);
+  for (size_t number = 0; number < model.tokens.size(); ++number) {
+    const auto& [text, id] = model.tokens[number];
+    if (!is_reached[number]) {
+      if (model.ignores_merges) add_unmerged(model.tokens[number]);
+    } else if (text.size() <= kLongestShort && text.find('\xFF') == text.npos) {
+      words_.push_back({short_key(bytes_of(text), text.size(), bytes_of(text) + text.size()), id});
     }
   }
+  guard_seams();
 }
 
-void Vocabulary::build_pair_table(const std::vector<uint64_t>& entries) {
-  std::mt19937_64 random;
-  // Below half full, most multipliers work. The table grows a little with each failure, so this ends.
-  for (size_t wanted = entries.size() * 9 / 4 + 16;; wanted += wanted / 16) {
-    const size_t slot_bits = highest(wanted) + 1;
-    slots_.assign(bit(slot_bits), kEmpty);
-    slot_shift_ = 64 - slot_bits;
-    multipliers_ = {random() | 1, random() | 1};
-    if (std::all_of(entries.begin(), entries.end(), [this](uint64_t entry) { return place(entry); })) return;
+void Vocabulary::add_characters(const std::vector<Token>& tokens) {
+  characters_.resize(1);
+  for (const auto& [text, id] : tokens) {
+    const uint8_t lead = bytes_of(text)[0];
+    if (lead < 0xC0 || text.size() != char_size(lead)) continue;
+    const size_t code = code_point(bytes_of(text));
+    require(code >= 0x80 && text.size() == 2u + (code >= 0x800) + (code >= 0x10000), "a token is not UTF-8");
+    characters_.resize(std::max(characters_.size(), code + 1));
+    characters_[code] = static_cast<uint32_t>(ids_.size());
+    ids_.push_back(id);
+    sizes_.push_back(static_cast<uint32_t>(text.size()));
   }
 }
 
-bool Vocabulary::place(uint64_t entry) {
-  for (const size_t slot : {slot_of(entry, 0), slot_of(entry, 1)}) {
-    if ((slots_[slot] ^ entry) <= kNoRank) throw std::invalid_argument("a merge is listed twice");
+// Wherever a token is made, the merges inside it run as they do on its bytes alone. So of the merges that
+// a file lists for it, one at most is ever applied: that of the two tokens which shorter merges leave.
+// Keeping only those makes the table smaller and the seams more. Returns which tokens merging reaches.
+std::vector<bool> Vocabulary::add_merges(const Model& model) {
+  const auto merges = static_cast<uint32_t>(model.merges.size());
+  first_merged_ = static_cast<uint32_t>(ids_.size());
+  ids_.resize(first_merged_ + merges);
+  sizes_.resize(ids_.size());
+
+  // The merges that give each id, as linked lists.
+  std::vector<uint32_t> first_rank_of(largest_id_ + 1, kNoRank), next_rank(merges, kNoRank);
+  for (uint32_t rank = 0; rank < merges; ++rank) {
+    const uint32_t result = model.merges[rank].result;
+    if (result <= largest_id_) next_rank[rank] = std::exchange(first_rank_of[result], rank);
   }
-  constexpr int kMostMoves = 500;
-  size_t slot = slot_of(entry, 0);
-  for (int move = 0; move < kMostMoves; ++move) {
-    std::swap(entry, slots_[slot]);
-    if (entry == kEmpty) return true;
-    slot = slot_of(entry, slot == slot_of(entry, 0) ? 1 : 0);
+  std::vector<std::pair<size_t, size_t>> by_size;
+  for (const Token& token : model.tokens) by_size.emplace_back(token.text.size(), by_size.size());
+  std::sort(by_size.begin(), by_size.end());
+
+  std::vector<bool> is_reached(model.tokens.size());
+  std::vector<uint32_t> parts;
+  for (const auto& [size, number] : by_size) {
+    const auto& [text, id] = model.tokens[number];
+    if (std::any_of(bytes_of(text), bytes_of(text) + size, [&](uint8_t byte) { return drops(byte); })) continue;
+    parts.clear();
+    Merger<AnyInstructions>::merge(*this, bytes_of(text), size, [&](uint32_t token) { parts.push_back(token); });
+    is_reached[number] = parts.size() == 1 && ids_[parts[0]] == id;
+    if (parts.size() != 2) continue;
+
+    const uint32_t left = parts[0], right = parts[1];
+    for (uint32_t rank = first_rank_of[id]; rank != kNoRank; rank = next_rank[rank]) {
+      if (model.merges[rank].left != ids_[left] || model.merges[rank].right != ids_[right]) continue;
+      require(sizes_[merged_token(rank)] == 0 && sizes_[left] + sizes_[right] == size, "a token is ambiguous");
+      ids_[merged_token(rank)] = id;
+      sizes_[merged_token(rank)] = static_cast<uint32_t>(size);
+      pairs_.add(left, right, rank);
+      if ((left | right) < kBytes) byte_pair_ranks_[left | right << 8] = rank;
+      seams_.join(text.substr(0, sizes_[left]), text.substr(sizes_[left]));
+      is_reached[number] = true;
+      break;
+    }
   }
-  return false;
+  return is_reached;
+}
+
+void Vocabulary::add_unmerged(const Token& token) {
+  const uint8_t* bytes = bytes_of(token.text);
+  unmerged_.emplace(token.text, token.id);
+  unmerged_hints_[hint(bytes, token.text.size())] = true;
+  // The splitter, which cuts before it looks anything up, must leave such a piece whole.
+  for (size_t at = 1; at < token.text.size(); ++at) {
+    if (bytes[at] >= 0xC0) seams_.join(token.text.substr(0, at), token.text.substr(at));
+  }
+}
+
+void Vocabulary::guard_seams() {
+  for (uint32_t number = 0; number < kBytes; ++number) {
+    const auto byte = static_cast<uint8_t>(number);
+    const bool inside_character = starts_from_characters() && is_tail(byte);
+    // The neighbours of a dropped byte may merge with each other.
+    for (uint32_t other = 0; other < kBytes && (drops(byte) || inside_character); ++other) {
+      seams_.join_always(static_cast<uint8_t>(other), byte);
+      if (drops(byte)) seams_.join_always(byte, static_cast<uint8_t>(other));
+    }
+    if (drops(byte) && (is_tail(byte) || char_size(byte) == 3)) seams_.ignore_contexts();
+  }
 }
 
 }  // namespace tokbin

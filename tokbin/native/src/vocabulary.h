@@ -1,14 +1,16 @@
-// A byte-level BPE vocabulary, as tables for merging. Immutable, so threads share one.
+// A BPE vocabulary, as tables for merging.
 //
-// Merging works on tokens in a numbering of its own: a byte is its value, and any other token is 256 plus
-// the rank of the first merge that makes it. That spares a look-up between one merge and the next.
+// Merging works on tokens in a numbering of its own: first the 256 bytes, then the characters if it starts
+// from those, then one for each merge by rank. That spares a look-up between one merge and the next.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <vector>
+#include <optional>
+#include <string>
+#include <unordered_map>
 
-#include "bits.h"
+#include "pair_table.h"
+#include "seams.h"
+#include "short_key.h"
 
 namespace tokbin {
 
@@ -16,54 +18,90 @@ struct Merge {
   uint32_t left, right, result;  // ids
 };
 
+struct Token {
+  std::string_view text;
+  uint32_t id;
+};
+
+struct Model {
+  std::vector<Token> tokens;
+  std::vector<Merge> merges;  // in rank order
+  std::array<uint32_t, 256> byte_ids;  // kNoToken for a byte that is dropped
+  bool starts_from_characters;  // those that are tokens; the others fall back to their bytes
+  bool ignores_merges;  // a piece that is a token is taken whole
+};
+
 class Vocabulary {
  public:
-  // Two tokens and a rank fill one 64-bit slot of the pair table.
-  static constexpr size_t kTokenBits = 21, kRankBits = 22;
-  static constexpr uint32_t kNoToken = bit(kTokenBits) - 1, kNoRank = bit(kRankBits) - 1;
-  static constexpr uint32_t kBytes = 256;
+  struct Word {
+    ShortKey key;
+    uint32_t id;
+  };
 
-  // `merges` is in rank order. `joinable` is indexed by 256 * first byte + second byte.
-  Vocabulary(const uint32_t* byte_ids, const std::vector<Merge>& merges, const bool* joinable);
+  explicit Vocabulary(const Model& model);
 
   uint32_t largest_id() const { return largest_id_; }
   uint32_t id(uint32_t token) const { return ids_[token]; }
-  uint32_t merged_token(uint32_t rank) const { return has_synonyms_ ? merged_tokens_[rank] : kBytes + rank; }
+  size_t size(uint32_t token) const { return sizes_[token]; }
+  uint32_t merged_token(uint32_t rank) const { return first_merged_ + rank; }
+  bool drops(uint8_t byte) const { return ids_[byte] == kNoToken; }
+  bool starts_from_characters() const { return !characters_.empty(); }
+  const Seams& seams() const { return seams_; }
 
-  // Whether some merge joins a token that ends in pair[0] to one that starts with pair[1].
-  // Where none does, the two sides of a piece can be encoded apart.
-  bool joinable(const uint8_t* pair) const { return joinable_[load<uint16_t>(pair)]; }
+  // The short pieces that merge into one token.
+  const std::vector<Word>& words() const { return words_; }
 
-  uint32_t byte_pair_rank(const uint8_t* pair) const { return byte_pair_ranks_[load<uint16_t>(pair)]; }
-
-  // A pair is in one of two slots (cuckoo hashing), so a look-up needs no branch. XOR with the key leaves
-  // the rank where the slot holds this pair, and something above kNoRank where it does not.
-  uint32_t rank(uint32_t left, uint32_t right) const {
-    const uint64_t key = pair_key(left, right);
-    const uint64_t found = std::min(slots_[slot_of(key, 0)] ^ key, slots_[slot_of(key, 1)] ^ key);
-    return static_cast<uint32_t>(std::min<uint64_t>(found, kNoRank));
+  uint32_t rank(uint32_t left, uint32_t right) const { return pairs_.rank(left, right); }
+  uint32_t first_rank(uint32_t left, uint32_t right) const {
+    return (left | right) < kBytes ? byte_pair_ranks_[left | right << 8] : rank(left, right);
   }
+
+  // Writes the tokens that merging starts from, at most one a byte, and returns their number.
+  size_t first_tokens(const uint8_t* piece, size_t size, uint32_t* tokens) const {
+    size_t count = 0;
+    if (!starts_from_characters()) {
+      for (size_t at = 0; at < size; count += !drops(piece[at++])) tokens[count] = piece[at];
+      return count;
+    }
+    for (size_t at = 0; at < size;) {
+      const size_t wanted = char_size(piece[at]);
+      const size_t code = piece[at] >= 0xC0 && wanted <= size - at ? code_point(piece + at) : 0;
+      const uint32_t character = code < characters_.size() ? characters_[code] : 0;
+      tokens[count++] = character ? character : piece[at];
+      at += character ? wanted : 1;
+    }
+    return count;
+  }
+
+  // The id of a token that is taken whole although its bytes merge into something else.
+  std::optional<uint32_t> unmerged(const uint8_t* piece, size_t size) const {
+    if (unmerged_.empty() || !unmerged_hints_[hint(piece, size)]) return std::nullopt;
+    const auto found = unmerged_.find({reinterpret_cast<const char*>(piece), size});
+    return found == unmerged_.end() ? std::nullopt : std::optional(found->second);
+  }
+  bool has_unmerged() const { return !unmerged_.empty(); }
 
  private:
-  static constexpr uint64_t kEmpty = ~uint64_t{0};
+  static constexpr uint32_t kBytes = 256;
 
-  static uint64_t pair_key(uint64_t left, uint64_t right) {
-    return (left << kTokenBits | right) << kRankBits;
+  static uint16_t hint(const uint8_t* piece, size_t size) {
+    const size_t sample = size << 24 | piece[size / 3] << 16 | piece[size * 2 / 3] << 8 | piece[size - 1];
+    return static_cast<uint16_t>(sample * 0x9E3779B97F4A7C15 >> 48);
   }
-  size_t slot_of(uint64_t key, size_t choice) const {
-    return (key >> kRankBits) * multipliers_[choice] >> slot_shift_;
-  }
-  void build_pair_table(const std::vector<uint64_t>& entries);
-  bool place(uint64_t entry);
 
-  std::vector<uint32_t> ids_, merged_tokens_;
-  uint32_t largest_id_;
-  bool has_synonyms_ = false;  // two merges make the same token
-  std::vector<uint64_t> slots_;
-  std::array<uint64_t, 2> multipliers_;
-  size_t slot_shift_;
-  std::array<bool, kBytes * kBytes> joinable_;
-  std::array<uint32_t, kBytes * kBytes> byte_pair_ranks_;
+  void add_characters(const std::vector<Token>& tokens);
+  void guard_seams();
+  std::vector<bool> add_merges(const Model& model);
+  void add_unmerged(const Token& token);
+
+  std::vector<uint32_t> ids_, sizes_, characters_;  // the last by code point, and 0 for none
+  uint32_t largest_id_ = 0, first_merged_ = 0;
+  PairTable pairs_;
+  std::vector<uint32_t> byte_pair_ranks_ = std::vector<uint32_t>(kBytes * kBytes, kNoRank);
+  Seams seams_;
+  std::vector<Word> words_;
+  std::unordered_map<std::string, uint32_t> unmerged_;
+  std::vector<bool> unmerged_hints_ = std::vector<bool>(1 << 16);
 };
 
 }  // namespace tokbin

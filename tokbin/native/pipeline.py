@@ -1,0 +1,52 @@
+"""What the kernel must be told of a tokenizer: src/pipeline.h, as plain data that can go to a worker."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The kernel packs two tokens and a rank into 64 bits.
+NO_ID = 2**21 - 1
+
+Family = Literal[
+    "gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k", "tekken", "deepseek", "sentencepiece"
+]
+Rewrite = Literal["nothing", "nfc", "spaces"]
+Prefix = Literal["never", "always", "if-missing", "if-missing-at-start"]
+
+
+class AddedToken(NamedTuple):
+    text: str
+    id: int
+    is_plain_text: bool
+    takes_white_before: bool
+    takes_white_after: bool
+
+
+class Stage(NamedTuple):
+    """Added tokens are taken out; each stretch between them is rewritten, and may get a space before it."""
+
+    added: tuple[AddedToken, ...] = ()
+    rewrite: Rewrite = "nothing"
+    prefix: Prefix = "never"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Token i has the bytes data[offsets[i]:offsets[i + 1]] and the id ids[i]."""
+
+    data: NDArray[np.uint8]
+    offsets: NDArray[np.int64]
+    ids: NDArray[np.uint32]
+    merges: NDArray[np.uint32]  # rows of left id, right id and merged id, in rank order
+    byte_ids: NDArray[np.uint32]  # NO_ID for a byte that is dropped
+    ignores_merges: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    model: Model
+    family: Family
+    normalizer: Stage
+    pre_tokenizer: Stage

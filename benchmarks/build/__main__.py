@@ -6,12 +6,19 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.build import files, kernel, memory
+from benchmarks.build import families, files, hard, kernel, memory
 from benchmarks.build.bench import FULL, QUICK, Bench
 from benchmarks.build.vocabulary import Vocabulary
+from benchmarks.families import FAMILIES
 from benchmarks.harness import MB, WORK, BenchmarkError, machine
 
-SECTIONS = {"kernel": kernel.measure, "files": files.measure, "memory": memory.measure}
+SECTIONS = {
+    "kernel": kernel.measure,
+    "families": families.measure,
+    "hard": hard.measure,
+    "files": files.measure,
+    "memory": memory.measure,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,6 +28,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--parts", nargs="+", help="only these parts of the corpus")
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a tokenizer.json or a Hub id")
     parser.add_argument("--eos-token", default="<|endoftext|>", help="the token that ends a document")
+    parser.add_argument(
+        "--families", nargs="+", choices=FAMILIES, default=[], help="for `families` and `hard`"
+    )
     parser.add_argument("--cores", type=int, help="how many cores to use (default: all)")
     # gigatoken takes a file at a time and holds all of its ids, so it needs files neither tiny nor huge.
     parser.add_argument("--file-mb", type=int, help="text in each input file (default: 16 for each core)")
@@ -53,12 +63,15 @@ def main() -> None:
             parts=choose_parts(arguments.corpus, arguments.parts),
             cores=cores,
             vocabulary=Vocabulary.load(arguments.tokenizer, arguments.eos_token),
+            families=[FAMILIES[name] for name in arguments.families],
             rounds=arguments.rounds,
             sizes=QUICK if arguments.quick else FULL,
             file_bytes=(arguments.file_mb or 16 * len(cores)) * MB,
             scratch=Path(scratch),
         )
-        print(f"{arguments.tokenizer} on {machine.describe()}. Rounds: {bench.rounds}.")
+        print(
+            f"{machine.describe()}. Rounds: {bench.rounds}. {arguments.tokenizer}, unless a family is named."
+        )
         print("A speed is the rounds' median (and range), in millions of bytes of UTF-8 text a second.")
         failures = [failure for name in arguments.sections or SECTIONS for failure in SECTIONS[name](bench)]
     if failures:

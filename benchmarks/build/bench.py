@@ -3,12 +3,13 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.build.job import Job
 from benchmarks.build.vocabulary import Vocabulary
 from benchmarks.corpus import Part
+from benchmarks.families import Family
 from benchmarks.harness import MB, loopback
 from benchmarks.harness.processes import Finished, run
 
@@ -24,22 +25,49 @@ class Sizes:
     files: float
     slow_peer: float
     """For each core."""
+    family: float
+    """Of each part."""
+    sentencepiece: float
+    """The same for the families on which the peers are ten or more times slower."""
+    hard: float
+    """Of each unbroken text. The distinct words are ten times this, and the huge documents twenty."""
 
 
-FULL = Sizes(kernel=200 * MB, oracle=2 * MB, files=float("inf"), slow_peer=3 * MB)
-QUICK = Sizes(kernel=10 * MB, oracle=0.3 * MB, files=100 * MB, slow_peer=0.5 * MB)
+FULL = Sizes(
+    kernel=200 * MB,
+    oracle=2 * MB,
+    files=float("inf"),
+    slow_peer=3 * MB,
+    family=50 * MB,
+    sentencepiece=5 * MB,
+    hard=10 * MB,
+)
+QUICK = Sizes(
+    kernel=10 * MB,
+    oracle=0.3 * MB,
+    files=100 * MB,
+    slow_peer=0.5 * MB,
+    family=3 * MB,
+    sentencepiece=1 * MB,
+    hard=1 * MB,
+)
 
 
 @dataclass(frozen=True)
 class Bench:
     parts: list[Part]
     vocabulary: Vocabulary
+    families: list[Family]
+    """If there are none, each section has its own choice."""
     cores: list[int]
     rounds: int
     sizes: Sizes
     file_bytes: float
     """The size of the files that the corpus is cut into for the `files` section."""
     scratch: Path
+
+    def with_family(self, family: Family) -> "Bench":
+        return replace(self, vocabulary=Vocabulary.load(str(family.path()), eos_token=""))
 
     def new_folder(self) -> Path:
         """It lasts as long as the run."""
@@ -65,4 +93,4 @@ class Bench:
     def run_contender(
         self, python: Sequence[str], module: str, job: Job, cores: Sequence[int] | None = None
     ) -> Finished:
-        return self.run([*python, "-m", f"benchmarks.build.contenders.{module}", job.as_argument()], cores)
+        return self.run(job.command(python, module), cores)

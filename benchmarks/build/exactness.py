@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.build.bench import Bench
-from benchmarks.build.contenders.in_memory import save_texts
+from benchmarks.build.encoders import REFERENCE, as_input
 from benchmarks.corpus import Part, cuts
 from benchmarks.harness import say
-from benchmarks.harness.venvs import ORACLE
 
 
 @dataclass(frozen=True)
@@ -38,16 +37,16 @@ class Expected:
         return self.problem(runs) or f"equal in {len(self.positions):,}"
 
 
-def ask_oracle(bench: Bench, parts: Sequence[Part], *, with_eos: bool) -> tuple[Expected, float]:
+def ask_oracle(
+    bench: Bench, parts: Sequence[Part], *, with_eos: bool, n_text_bytes: float | None = None
+) -> tuple[Expected, float]:
     """Its ids for a sample of each of the parts, read as one input; and its bytes a second on one core."""
-    say(f"{ORACLE.name}: a sample of {', '.join(part.name for part in parts)}")
+    say(f"{REFERENCE.name}: a sample of {', '.join(part.name for part in parts)}")
     folder = bench.new_folder()
-    samples = [cuts.sample(part, bench.sizes.oracle, folder) for part in parts]
-    save_texts((text for sample in samples for text in sample.part.texts()), folder / "texts")
-    with bench.job([folder / "texts"], with_eos=with_eos) as job:
-        bench.run_contender(ORACLE.python(), "oracle", job, bench.cores[-1:])
-        seconds, checksums = job.read_report()
+    samples = [cuts.sample(part, n_text_bytes or bench.sizes.oracle, folder) for part in parts]
+    texts = as_input(bench, (text for sample in samples for text in sample.part.texts()))
+    report = REFERENCE.once(bench, texts, with_eos=with_eos)
 
     n_docs = sum(part.n_docs for part in parts)
-    rate = sum(sample.part.n_text_bytes for sample in samples) / seconds
-    return Expected(n_docs, cuts.positions_in_whole(parts, samples), checksums), rate
+    rate = sum(sample.part.n_text_bytes for sample in samples) / report.seconds
+    return Expected(n_docs, cuts.positions_in_whole(parts, samples), report.checksums), rate

@@ -3,11 +3,22 @@
 import json
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an encoder measured of itself."""
+
+    seconds: float
+    load_seconds: float
+    peak_bytes: int
+    """Above what the loaded encoder and the text took."""
+    checksums: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -21,22 +32,22 @@ class Job:
     eos_id: int | None
     n_cores: int
 
-    def as_argument(self) -> str:
+    def command(self, python: Sequence[str], contender: str) -> list[str]:
         """Thousands of input paths would not fit on a command line, so the job travels as a file."""
         path = Path(self.out, "job.json")
         path.write_text(json.dumps(asdict(self)))
-        return str(path)
+        return [*python, "-m", f"benchmarks.build.contenders.{contender}", str(path)]
 
     @classmethod
     def from_arguments(cls) -> "Job":
         return cls(**json.loads(Path(sys.argv[1]).read_text()))
 
-    def report(self, seconds: float, checksums: np.ndarray) -> None:
-        np.savez(Path(self.out, "report.npz"), seconds=seconds, checksums=checksums)
+    def report(self, report: Report) -> None:
+        np.savez(Path(self.out, "report.npz"), **asdict(report))
 
-    def read_report(self) -> tuple[float, np.ndarray]:
-        with np.load(Path(self.out, "report.npz")) as report:
-            return float(report["seconds"]), report["checksums"]
+    def read_report(self) -> Report:
+        with np.load(Path(self.out, "report.npz")) as saved:
+            return Report(**{name: value if value.ndim else value.item() for name, value in saved.items()})
 
 
 def checksums(documents: Iterable[np.ndarray], dtype: str) -> np.ndarray:

@@ -16,6 +16,7 @@ class Family:
     """Without one, `convert` makes the file."""
     borrows: str | None = None
     """Whose vocabulary stands in under the family's own pipeline."""
+    is_sentencepiece: bool = False
 
     def path(self) -> Path:
         """The first call makes the file."""
@@ -47,8 +48,8 @@ FAMILIES = {
         Family("qwen2", borrows="llama4"),
         Family("qwen3.5", borrows="llama4"),
         Family("deepseek", borrows="llama4"),
-        Family("mistral"),
-        Family("llama2", borrows="mistral"),
-        Family("gemma", borrows="llama4"),
+        Family("mistral", is_sentencepiece=True),
+        Family("llama2", borrows="mistral", is_sentencepiece=True),
+        Family("gemma", borrows="llama4", is_sentencepiece=True),
     ]
 }

@@ -44,7 +44,7 @@ def spell(token: bytes) -> str:
 
 
 def as_pieces(tokens: list[bytes]) -> list[str]:
-    """The tokens that SentencePiece might have learnt (whole characters, single digits), then the alphabet."""
+    """The tokens that SentencePiece might learn (whole characters, single digits), then the alphabet."""
     texts = (token.decode(errors="replace").replace(" ", "▁") for token in tokens)
     kept = [text for text in texts if not set(text) & set("\ufffd\r\n\t") and not text.isdigit()]
     alphabet = dict.fromkeys("".join([*kept, "0123456789\r"]))

@@ -24,7 +24,8 @@ def run(
     """The process and all that it starts keep to `cores`. A failure raises, with what it printed."""
     pin = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        _forget_own_peak()
+        # Linux starts a child's ru_maxrss at its parent's peak, and ours includes shards that we have read.
+        forget_own_peak()
         started = time.perf_counter()
         with subprocess.Popen(
             [*pin, *command],
@@ -44,7 +45,6 @@ def run(
         return Finished(stdout.read(), seconds, usage.ru_maxrss * 1024)
 
 
-def _forget_own_peak() -> None:
-    # Linux starts a child's ru_maxrss at its parent's peak, and ours includes shards that we have read.
+def forget_own_peak() -> None:
     with open("/proc/self/clear_refs", "w") as control:
         control.write("5")

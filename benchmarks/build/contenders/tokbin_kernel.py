@@ -1,5 +1,6 @@
 """tokbin's kernel, on the buffers of an Arrow string array."""
 
+import ctypes
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from benchmarks.build.contenders.in_memory import time_encoding
 from benchmarks.build.job import Job, cut
+from tokbin.native import Encoder
 from tokbin.tokenizer.native_engine import NativeEngine
 from tokbin.tokenizer.pipeline import recognise
 
@@ -15,13 +17,20 @@ def as_buffers(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)], dtype=np.int64)
 
 
-def main(job: Job) -> None:
+def load(job: Job) -> Encoder:
     pipeline = recognise(json.loads(Path(job.tokenizer).read_bytes()), parse_special=False)
     encoder = NativeEngine(pipeline).encoder(np.dtype(job.dtype), None, None)
+    del pipeline
+    ctypes.CDLL(None).malloc_trim(0)  # or the memory that loading has freed would hide part of the peak
+    return encoder
+
+
+def main(job: Job) -> None:
     time_encoding(
         job,
+        load=lambda: load(job),
         prepare=as_buffers,
-        encode=lambda buffers: encoder.encode(*buffers),
+        encode=lambda encoder, buffers: encoder.encode(*buffers),
         documents=lambda encoded: cut(*encoded),
     )
 

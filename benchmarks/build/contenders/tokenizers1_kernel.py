@@ -9,11 +9,11 @@ from benchmarks.build.job import Job
 
 def main(job: Job) -> None:
     tokenizers.set_max_threads(1)
-    tokenizer = tokenizers.Tokenizer.from_file(job.tokenizer).compile()
     time_encoding(
         job,
+        load=lambda: tokenizers.Tokenizer.from_file(job.tokenizer).compile(),
         prepare=lambda texts: [text.decode() for text in texts],
-        encode=lambda texts: tokenizer.encode_batch(
+        encode=lambda tokenizer, texts: tokenizer.encode_batch(
             texts, add_special_tokens=False, encode_special_tokens=True, padding=None, truncation=None
         ),
         documents=lambda encodings: (np.from_dlpack(encoding.ids_dlpack) for encoding in encodings),

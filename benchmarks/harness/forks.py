@@ -44,9 +44,7 @@ def start(
             assert program.stdout
             if (reply := program.stdout.readline().strip()) != _DONE:
                 stderr.seek(0)
-                raise ForkFailed(
-                    reply or stderr.read().strip().rpartition("\n")[2] or "ended with no message"
-                )
+                raise ForkFailed(reply or _complaint(stderr.read()))
 
         def ask(request: str) -> None:
             print(request, file=program.stdin, flush=True)
@@ -54,6 +52,12 @@ def start(
 
         wait()
         yield ask
+
+
+def _complaint(stderr: str) -> str:
+    """The first line of the last exception, or else of whatever was printed."""
+    lines = stderr.rpartition("Traceback (most recent call last):")[2].splitlines()
+    return next((line for line in lines if line[:1].strip()), "ended with no message")
 
 
 def serve(handle: Callable[[str], None]) -> None:

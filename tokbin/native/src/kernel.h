@@ -28,7 +28,7 @@ struct Output {
 class Encoder {
  public:
   // Ids are written several at a time, and so a little past their end.
-  static constexpr size_t kSpareIds = 16;
+  static constexpr size_t kSpareIds = 40;
 
   static size_t ids_needed(const Pipeline& pipeline, size_t bytes, size_t documents) {
     return bytes * pipeline.most_ids_a_byte() + 2 * documents + kSpareIds;

@@ -27,7 +27,7 @@ class LongCache {
   Id* find(uint64_t hash, const uint8_t* piece, size_t size, Id* out) const {
     const Slot slot = slots_[hash >> (64 - kSlotBits)];
     if (slot.size != size || slot.check != static_cast<uint16_t>(hash)) return nullptr;
-    const uint8_t* record = records_.data() + slot.offset;
+    const uint8_t* record = records_.begin() + slot.offset;
     if (std::memcmp(record, piece, size) != 0) return nullptr;
     std::memcpy(out, record + size, slot.count * sizeof(Id));
     return out + slot.count;
@@ -36,13 +36,13 @@ class LongCache {
   void add(uint64_t hash, const uint8_t* piece, size_t size, const Id* ids, size_t count) {
     const size_t record_size = size + count * sizeof(Id);
     if (used_ + record_size > kRecordBytes) {
-      std::fill_n(slots_.data(), bit(kSlotBits), Slot{});
+      std::fill_n(slots_.begin(), bit(kSlotBits), Slot{});
       used_ = 0;
     }
     slots_[hash >> (64 - kSlotBits)] = {static_cast<uint32_t>(used_), static_cast<uint16_t>(hash),
                                         static_cast<uint8_t>(size), static_cast<uint8_t>(count)};
-    std::memcpy(records_.data() + used_, piece, size);
-    std::memcpy(records_.data() + used_ + size, ids, count * sizeof(Id));
+    std::memcpy(records_.begin() + used_, piece, size);
+    std::memcpy(records_.begin() + used_ + size, ids, count * sizeof(Id));
     used_ += record_size;
   }
 
@@ -60,8 +60,8 @@ class LongCache {
     return value ^ value >> 32;
   }
 
-  Pages<Slot, bit(kSlotBits)> slots_;
-  Pages<uint8_t, kRecordBytes> records_;
+  Pages<Slot> slots_{bit(kSlotBits)};
+  Pages<uint8_t> records_{kRecordBytes};
   size_t used_ = 0;
 };
 

@@ -31,7 +31,8 @@ void PairTable::rebuild(size_t wanted_slots, const std::vector<uint64_t>& entrie
   do {
     const size_t slot_bits = highest(wanted_slots_) + 1;
     wanted_slots_ += wanted_slots_ / 16;
-    slots_.assign(bit(slot_bits), kEmpty);
+    slots_ = Pages<uint64_t>(bit(slot_bits));
+    std::fill(slots_.begin(), slots_.end(), kEmpty);
     slot_shift_ = 64 - slot_bits;
     multipliers_ = {random() | 1, random() | 1};
   } while (!std::all_of(entries.begin(), entries.end(), [this](uint64_t it) { return place(it) == kEmpty; }));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bits.h"
+#include "pages.h"
 
 namespace tokbin {
 
@@ -19,12 +20,23 @@ class PairTable {
 
   void add(uint32_t left, uint32_t right, uint32_t rank);
 
-  // A pair is in one of two slots (cuckoo hashing), so a look-up needs no branch. XOR with the key leaves
-  // the rank where the slot holds this pair, and something above kNoRank where it does not.
-  uint32_t rank(uint32_t left, uint32_t right) const {
+  // A pair is in one of two slots (cuckoo hashing), so a look-up needs no branch.
+  struct Request {
+    uint64_t key;
+    const uint64_t *first, *second;
+
+    // XOR with the key leaves the rank where a slot holds this pair, and more than kNoRank where not.
+    uint32_t rank() const {
+      return static_cast<uint32_t>(std::min<uint64_t>(std::min(*first ^ key, *second ^ key), kNoRank));
+    }
+  };
+
+  Request request(uint32_t left, uint32_t right) const {
     const uint64_t key = key_of(left, right);
-    const uint64_t found = std::min(slots_[slot_of(key, 0)] ^ key, slots_[slot_of(key, 1)] ^ key);
-    return static_cast<uint32_t>(std::min<uint64_t>(found, kNoRank));
+    const Request request{key, &slots_[slot_of(key, 0)], &slots_[slot_of(key, 1)]};
+    __builtin_prefetch(request.first);
+    __builtin_prefetch(request.second);
+    return request;
   }
 
  private:
@@ -37,7 +49,7 @@ class PairTable {
   uint64_t place(uint64_t entry);
   void rebuild(size_t wanted_slots, const std::vector<uint64_t>& entries);
 
-  std::vector<uint64_t> slots_;
+  Pages<uint64_t> slots_;
   std::array<uint64_t, 2> multipliers_{};
   size_t slot_shift_ = 0, wanted_slots_ = 0;
 };

@@ -57,10 +57,23 @@ class PieceQueue {
 
  private:
   using Bucket = typename ShortCache<Block, Id>::Bucket;
-  static_assert(ShortCache<Block, Id>::kWrites < Encoder::kSpareIds);
 
   // Long enough to hide a trip to memory, short enough for its cache lines to stay near.
   static constexpr size_t kQueue = 192, kCapacity = kQueue + kBlockSize + 1;
+
+  using Pieces = PieceEncoder<Block, Id, kCapacity>;
+  static_assert(Pieces::kChunk + 1 < Encoder::kSpareIds);
+
+  struct Event {
+    uint32_t place;                 // the pieces queued before it
+    std::optional<uint32_t> token;  // an added token, or else the end of a document
+  };
+
+  static constexpr size_t kDocumentEnd = kCapacity;
+  struct Stop {
+    const Id* staged;
+    size_t piece;  // or kDocumentEnd
+  };
 
   [[gnu::always_inline]] Mask cuts_that_hold(const Places& places) {
     const Seams& seams = vocabulary_.seams();
@@ -94,26 +107,49 @@ class PieceQueue {
     cut_log_.keep_last();
   }
 
+  // The ids that the short cache has at hand are staged, with a stop wherever something else belongs.
   [[gnu::noinline]] void write_to(const uint8_t* end) {
     starts_[queued_] = end;
     prefetch();
+    Stop* stop = stops_;
+    Id* staged = staged_;
     size_t piece = 0;
-    Id* out = out_;
     for (size_t number = 0; number < n_events_; ++number) {
-      const auto& [place, token] = events_[number];
-      out = look_up(piece, place, out);
-      piece = place;
-      if (token) {
-        *out++ = static_cast<Id>(*token);
-        ++piece;
+      const Event& event = events_[number];
+      look_up(piece, event.place, staged, stop);
+      piece = event.place + event.token.has_value();
+      if (event.token) {
+        *staged++ = static_cast<Id>(*event.token);
+      } else {
+        *stop++ = {staged, kDocumentEnd};
+      }
+    }
+    look_up(piece, queued_, staged, stop);
+    queued_ = n_events_ = 0;
+    fill_in(stop, staged);
+  }
+
+  [[gnu::noinline]] void fill_in(const Stop* last, const Id* staged_end) {
+    size_t number = 0;
+    for (const Stop* stop = stops_; stop != last; ++stop) {
+      if (stop->piece != kDocumentEnd) pieces_.announce(number++, starts_[stop->piece], size_of(stop->piece), limit_);
+    }
+    pieces_.prepare();
+
+    number = 0;
+    Id* out = out_;
+    const Id* copied = staged_;
+    for (const Stop* stop = stops_; stop != last; copied = stop++->staged) {
+      out = Pieces::copy_ids(copied, stop->staged, out);
+      if (stop->piece != kDocumentEnd) {
+        out = pieces_.write(number++, limit_, cut_log_, out);
       } else {
         out = with_marker(out, output_.eos);
         *ends_++ = out - ids_;
         out = with_marker(out, output_.bos);  // the next document's; after the last it is spare
       }
     }
-    out_ = look_up(piece, queued_, out);
-    queued_ = n_events_ = 0;
+    out_ = Pieces::copy_ids(copied, staged_end, out);
   }
 
   void prefetch() {
@@ -134,17 +170,16 @@ class PieceQueue {
     probes_[piece] = {key, bucket};
   }
 
-  Id* look_up(size_t piece, size_t end, Id* out) {
+  [[gnu::always_inline]] void look_up(size_t piece, size_t end, Id*& staged, Stop*& stop) {
 #pragma GCC unroll 4
     for (; piece < end; ++piece) {
       const auto& entry = probes_[piece].bucket->first;
       if (unlikely(!Block::same(entry.key, probes_[piece].key))) {
-        out = pieces_.encode(starts_[piece], size_of(piece), limit_, &cut_log_, out);
+        *stop++ = {staged, piece};
       } else {
-        out = entry.write(out);
+        staged = entry.write(staged);
       }
     }
-    return out;
   }
 
   size_t size_of(size_t piece) const { return bytes_between(starts_[piece], starts_[piece + 1]); }
@@ -156,7 +191,7 @@ class PieceQueue {
 
   const Vocabulary& vocabulary_;
   const Output output_;
-  PieceEncoder<Block, Id> pieces_;
+  Pieces pieces_;
   CutLog cut_log_;
 
   const uint8_t* limit_;
@@ -169,10 +204,9 @@ class PieceQueue {
     ShortKey key;
     const Bucket* bucket;
   } probes_[kCapacity];
-  struct {
-    uint32_t place;                 // the pieces queued before it
-    std::optional<uint32_t> token;  // an added token, or else the end of a document
-  } events_[kQueue];
+  Event events_[kQueue];
+  Stop stops_[kCapacity + kQueue];
+  Id staged_[kCapacity * ShortCache<Block, Id>::kWrites + Pieces::kChunk];
 };
 
 }  // namespace tokbin

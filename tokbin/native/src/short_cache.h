@@ -41,6 +41,7 @@ class ShortCache {
 
     // Reads kWrites ids, whatever the count.
     void add(ShortKey key, const Id* ids, size_t count) {
+      if (count > kMostIds) return;
       Entry& entry = Block::same(first.key, ShortKey{}) ? first : second;
       entry.key = key;
       entry.ids = load<Vector>(ids);
@@ -56,7 +57,7 @@ class ShortCache {
  private:
   static constexpr size_t kBucketBits = 19;
 
-  Pages<Bucket, bit(kBucketBits)> buckets_;
+  Pages<Bucket> buckets_{bit(kBucketBits)};
 };
 
 }  // namespace tokbin

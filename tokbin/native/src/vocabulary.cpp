@@ -85,7 +85,7 @@ std::vector<bool> Vocabulary::add_merges(const Model& model) {
     const auto& [text, id] = model.tokens[number];
     if (std::any_of(bytes_of(text), bytes_of(text) + size, [&](uint8_t byte) { return drops(byte); })) continue;
     parts.clear();
-    Merger<AnyInstructions>::merge(*this, bytes_of(text), size, [&](uint32_t token) { parts.push_back(token); });
+    merge<AnyInstructions>(*this, bytes_of(text), size, [&](uint32_t token) { parts.push_back(token); });
     is_reached[number] = parts.size() == 1 && ids_[parts[0]] == id;
     if (parts.size() != 2) continue;
 

@@ -46,12 +46,14 @@ class Vocabulary {
   uint32_t merged_token(uint32_t rank) const { return first_merged_ + rank; }
   bool drops(uint8_t byte) const { return ids_[byte] == kNoToken; }
   bool starts_from_characters() const { return !characters_.empty(); }
+  void prefetch_id(uint32_t token) const { __builtin_prefetch(&ids_[token]); }
+  const PairTable& pairs() const { return pairs_; }
   const Seams& seams() const { return seams_; }
 
   // The short pieces that merge into one token.
   const std::vector<Word>& words() const { return words_; }
 
-  uint32_t rank(uint32_t left, uint32_t right) const { return pairs_.rank(left, right); }
+  uint32_t rank(uint32_t left, uint32_t right) const { return pairs_.request(left, right).rank(); }
   uint32_t first_rank(uint32_t left, uint32_t right) const {
     return (left | right) < kBytes ? byte_pair_ranks_[left | right << 8] : rank(left, right);
   }

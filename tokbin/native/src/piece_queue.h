@@ -58,8 +58,8 @@ class PieceQueue {
  private:
   using Bucket = typename ShortCache<Block, Id>::Bucket;
 
-  // Long enough to hide a trip to memory, short enough for its cache lines to stay near.
-  static constexpr size_t kQueue = 192, kCapacity = kQueue + kBlockSize + 1;
+  // Long enough for several misses to share their waits, short enough for its cache lines to stay near.
+  static constexpr size_t kQueue = 512, kCapacity = kQueue + kBlockSize + 1;
 
   using Pieces = PieceEncoder<Block, Id, kCapacity>;
   static_assert(Pieces::kChunk + 1 < Encoder::kSpareIds);

@@ -39,6 +39,7 @@ class Code(StrEnum):
     ENGINE_CHOSEN = "TB-305"
     NO_KERNEL = "TB-306"
     ENCODING_FAILED = "TB-307"
+    ENGINES_DISAGREE = "TB-308"
     # 4xx: running, resuming and publishing a build
     SOURCE_EXISTS = "TB-401"
     BUILD_CHANGED = "TB-402"

@@ -45,7 +45,7 @@ def clean_source(path: PathLike, *, force: bool = False) -> Removal:
         result.n_abandoned_writes += source.discard_pending()
         for name in build_folders(source):
             if name in published:
-                (source / name).delete([names.HEARTBEAT, names.LAST_RUN])
+                (source / name).delete([names.HEARTBEAT, names.LAST_RUN, names.DISAGREEMENT])
             elif _withdraw(source, name):
                 result.n_bytes += _delete_build(source / name)
                 result.removed.append((source / name).public)

@@ -16,11 +16,13 @@ from tokbin.format import names
 from tokbin.format.meta import Vocabulary
 from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
-from tokbin.tokenizer import reference, special
+from tokbin.native.strings import Strings
+from tokbin.tokenizer import agreement, reference, special
 from tokbin.tokenizer.files import TokenizerFiles, unusable
 from tokbin.tokenizer.fingerprint import fingerprint
 from tokbin.tokenizer.native_engine import NativeEngine
 from tokbin.tokenizer.pipeline import Declined, Pipeline, recognise
+from tokbin.tokenizer.probe import probe_texts
 from tokbin.tokenizer.reference import Reference
 
 ENGINES = ("auto", "native", "tokenizers")
@@ -40,7 +42,8 @@ class Recipe:
     parse_special: bool
     pipeline: Pipeline | None  # None runs on `tokenizers`
     issues: list[Issue]
-    _engine: NativeEngine | Reference | None = field(default=None, repr=False)
+    _library: Reference | None = field(default=None, repr=False)
+    _kernel: NativeEngine | None = field(default=None, repr=False)
 
     @property
     def engine_version(self) -> EngineVersion:
@@ -51,16 +54,28 @@ class Recipe:
 
     def encoder(self) -> Encoder:
         """One for each thread. The tables behind them are shared."""
+        engine = self._loaded_library() if self.pipeline is None else self._loaded_kernel(self.pipeline)
+        return engine.encoder(self.vocabulary.dtype, self.vocabulary.bos_id, self.vocabulary.eos_id)
+
+    def difference(self, text: str, ids: list[int]) -> str | None:
+        """Says how an encoder's ids for a text depart from those of `tokenizers`, if they do."""
+        return agreement.difference(self._loaded_library(), self.vocabulary, text, ids)
+
+    def _loaded_library(self) -> Reference:
         with _engine_lock:
-            if self._engine is None and self.pipeline is not None:
-                self._engine = NativeEngine(self.pipeline)
-            elif self._engine is None:
+            if self._library is None:
                 data = self.files[names.TOKENIZER]
-                self._engine = Reference(data, self.vocabulary.name, parse_special=self.parse_special)
-        return self._engine.encoder(self.vocabulary.dtype, self.vocabulary.bos_id, self.vocabulary.eos_id)
+                self._library = Reference(data, self.vocabulary.name, parse_special=self.parse_special)
+            return self._library
+
+    def _loaded_kernel(self, pipeline: Pipeline) -> NativeEngine:
+        with _engine_lock:
+            if self._kernel is None:
+                self._kernel = NativeEngine(pipeline)
+            return self._kernel
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_engine": None}
+        return {**vars(self), "_library": None, "_kernel": None}
 
 
 def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> Recipe:
@@ -99,8 +114,18 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
         Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", f"{role.upper()} is {token!r} (id {number}), by {reason}")
         for role, (token, number, reason) in chosen.items()
     ]
-    shared = library if pipeline is None else None
-    return Recipe(vocabulary, stored, settings.parse_special, pipeline, [engine_issue, *issues], shared)
+    recipe = Recipe(vocabulary, stored, settings.parse_special, pipeline, [engine_issue, *issues], library)
+    if pipeline is not None and (difference := _probe(recipe, probe_texts(files.spec))):
+        document = f"the probe text for {files.name}"
+        if agreement.IS_BINDING:
+            raise agreement.error(document, difference)
+        recipe.issues.append(agreement.warning(document, difference))
+    return recipe
+
+
+def _probe(recipe: Recipe, texts: list[str]) -> str | None:
+    ids = agreement.ids_of_each(recipe.encoder(), Strings.of([text.encode() for text in texts]))
+    return next(filter(None, map(recipe.difference, texts, ids)), None)
 
 
 def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tuple[Pipeline | None, Issue]:

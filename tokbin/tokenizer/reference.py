@@ -19,7 +19,7 @@ with needs_extra("build", "tokenizing"):
     import tokenizers
 
 VERSION: str = tokenizers.__version__
-_IS_1X = hasattr(tokenizers.Tokenizer, "compile")
+IS_1X = hasattr(tokenizers.Tokenizer, "compile")
 
 
 class LibraryFailure(Exception):
@@ -36,10 +36,20 @@ def _failures() -> Iterator[None]:
         raise LibraryFailure(str(error)) from None
 
 
+@contextmanager
+def _encoding() -> Iterator[None]:
+    try:
+        with _failures():
+            yield
+    except LibraryFailure as error:
+        what, fix = f"tokenizers {VERSION} failed on a document", "use a tokenizer that covers the text"
+        raise DataError(Code.ENCODING_FAILED, what, str(error), fix) from None
+
+
 def use_one_thread() -> None:
     """For a process that has been given one CPU."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    if _IS_1X:
+    if IS_1X:
         tokenizers.set_max_threads(1)
 
 
@@ -47,11 +57,13 @@ class Reference:
     """Encodes with no truncation, padding or template. Threads may share one."""
 
     def __init__(self, data: bytes, name: str, *, parse_special: bool) -> None:
-        self._parse_special = parse_special
+        self._options: dict[str, Any] = {"add_special_tokens": False}
+        if IS_1X:
+            self._options |= {"encode_special_tokens": not parse_special, "padding": None, "truncation": None}
         try:
             with _failures():
                 self._tokenizer = tokenizers.Tokenizer.from_str(data.decode())
-                if _IS_1X:
+                if IS_1X:
                     self._tokenizer = self._tokenizer.compile()
                 else:
                     self._tokenizer.no_truncation()
@@ -64,29 +76,20 @@ class Reference:
         return dict(self._tokenizer.get_vocab(with_added_tokens=True))
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        try:
-            with _failures():
-                return [encoding.ids for encoding in self._encodings(texts)]
-        except LibraryFailure as error:
-            what, fix = f"tokenizers {VERSION} failed on a document", "use a tokenizer that covers the text"
-            raise DataError(Code.ENCODING_FAILED, what, str(error), fix) from None
+        encode_batch = self._tokenizer.encode_batch if IS_1X else self._tokenizer.encode_batch_fast
+        with _encoding():
+            return [encoding.ids for encoding in encode_batch(texts, **self._options)]
+
+    def encode_one(self, text: str) -> list[int]:
+        """Unlike a batch, this does not start the library's pool of threads."""
+        with _encoding():
+            return list(self._tokenizer.encode(text, **self._options).ids)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> ReferenceEncoder:
         return ReferenceEncoder(self, dtype, bos_id, eos_id)
-
-    def _encodings(self, texts: list[str]) -> Any:
-        if not _IS_1X:
-            return self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        return self._tokenizer.encode_batch(
-            texts,
-            add_special_tokens=False,
-            encode_special_tokens=not self._parse_special,
-            padding=None,
-            truncation=None,
-        )
 
 
 class ReferenceEncoder:

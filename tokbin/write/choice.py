@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tokbin.errors import Code, CompatibilityError, Issue, ResumeError, SourceExistsError
+from tokbin.format.disagreement import Disagreement
 from tokbin.format.meta import Meta
 from tokbin.format.plan import Plan, read_plan
 from tokbin.storage import Location
@@ -51,6 +52,7 @@ def choose(
     for plan in rivals:
         if not changes_since(plan, wanted):
             return Choice(plan, issues=issues)
+    rivals = [plan for plan in rivals if not is_discredited(source, plan, wanted)]
     if not rivals:
         return Choice(wanted, issues=issues)
 
@@ -94,6 +96,12 @@ def changes_since(old: Plan, new: Plan) -> list[str]:
     engine = [] if old.engine == new.engine else [f"the engine is {new.engine}, not {old.engine}"]
     mode = [] if old.appends == new.appends else [f"--append is {new.appends}, not {old.appends}"]
     return mode or old.differences(new) or engine
+
+
+def is_discredited(source: Location, old: Plan, new: Plan) -> bool:
+    """Whether a stopped build failed the check of the kernel, and so is neither in the way nor of any use."""
+    found = Disagreement.read(source / old.name)
+    return found is not None and (found.is_binding or old.engine.name != new.engine.name)
 
 
 def _has_documents(build: Location) -> bool:

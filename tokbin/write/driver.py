@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias, overload
 
 from tokbin.errors import Code, Issue, bad_argument, damaged, needs_extra
+from tokbin.format.disagreement import Disagreement
 from tokbin.format.last_run import DEFAULT_MAX_SKIPPED, LastRun
 from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import Meta, find_meta
@@ -27,10 +28,12 @@ from tokbin.write.schedule import FaultLimitPassed, Schedule
 from tokbin.write.thread_executor import usable_cpus
 
 with needs_extra("build", "building a source"):
+    from tokbin.tokenizer import agreement
     from tokbin.tokenizer.recipe import Recipe
     from tokbin.write import faults
     from tokbin.write.estimate import Estimate, estimate
     from tokbin.write.request import Request, earlier_plan, repeat, to_append
+    from tokbin.write.spot_check import KernelDisagrees, SpotCheck
     from tokbin.write.worker import BuildJob
 
 Inputs: TypeAlias = "PathLike | Iterable[PathLike]"
@@ -140,7 +143,7 @@ def _schedule(
         journal.note(
             Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)
         )
-    return Schedule(choice.plan, shards, journal, max_skipped)
+    return Schedule(choice.plan, shards, journal, max_skipped, SpotCheck(recipe, source / choice.plan.name))
 
 
 def _job(source: Location, plan: Plan, recipe: Recipe) -> BuildJob:
@@ -151,8 +154,17 @@ def _run(
     source: Location, schedule: Schedule, recipe: Recipe, execution: Execution, max_skipped: float
 ) -> tuple[WriteStats, str | None]:
     job = _job(source, schedule.plan, recipe)
+
+    def name(found: Disagreement) -> str:
+        return faults.name_record(job, schedule, found.unit, found.document)
+
     try:
+        schedule.spot_check.recall()
         ran_on = execution.run(job, schedule, job.build) if schedule.n_left else None
+        if found := schedule.spot_check.recall():
+            schedule.journal.note(agreement.warning(name(found), found.why))
+    except KernelDisagrees as stop:
+        raise agreement.error(name(stop.found), stop.found.why) from None
     except FaultLimitPassed:
         raise faults.too_many(job, schedule, max_skipped) from None
     schedule.check_complete()

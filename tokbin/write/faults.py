@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tokbin.errors import Code, DataError, Issue
-from tokbin.format.manifest import Skip
+from tokbin.format.manifest import Cursor, Skip
 from tokbin.inputs.reader import count_places
 from tokbin.write.result import WriteStats
 from tokbin.write.schedule import Schedule
@@ -86,15 +86,19 @@ def _check_split_files(job: BuildJob, schedule: Schedule) -> None:
 
 
 def _explain(job: BuildJob, schedule: Schedule, unit: int, skip: Skip) -> str:
-    path, place = _locate(job, schedule, unit, skip)
-    return f"{path}, line {place + 1}: {skip.detail}"
+    return f"{name_record(job, schedule, unit, skip)}: {skip.detail}"
 
 
-def _locate(job: BuildJob, schedule: Schedule, number: int, skip: Skip) -> tuple[str, int]:
+def name_record(job: BuildJob, schedule: Schedule, unit: int, record: Skip | Cursor) -> str:
+    path, place = _locate(job, schedule, unit, record)
+    return f"{path}, line {place + 1}"
+
+
+def _locate(job: BuildJob, schedule: Schedule, number: int, record: Skip | Cursor) -> tuple[str, int]:
     """Adds up the lines of the file's earlier ranges, counting those that are not finished."""
     units = schedule.plan.units
-    file = schedule.plan.files[units[number].first_file + skip.file]
-    place = skip.place
+    file = schedule.plan.files[units[number].first_file + record.file]
+    place = record.place
     while units[number].start:
         number -= 1
         if schedule.is_done(number):

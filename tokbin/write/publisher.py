@@ -39,7 +39,7 @@ def publish(source: Location, plan: Plan, shards: Shards) -> None:
         raise _vanished(lost)
     swap_in(source, plan, describe(plan, shards))
     with suppress(StorageError):  # a role may lack the right to delete; `clean` reports that
-        (source / plan.name).delete([names.LAST_RUN])
+        (source / plan.name).delete([names.LAST_RUN, names.DISAGREEMENT])
         (source / plan.name).discard_pending()
 
 

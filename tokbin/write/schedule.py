@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
 from tokbin.format.manifest import Skip
@@ -13,6 +13,9 @@ from tokbin.progress import Journal
 from tokbin.write.resume import Shards
 from tokbin.write.shard_writer import Committed
 from tokbin.write.task import Report, Task
+
+if TYPE_CHECKING:
+    from tokbin.write.spot_check import SpotCheck
 
 MOST_ATTEMPTS = 4
 FAILED_UNITS_THAT_MEAN_AN_OUTAGE = 20  # in a row, with no shard committed between them
@@ -30,8 +33,10 @@ class FaultLimitPassed(Exception):
 
 
 class Schedule:
-    def __init__(self, plan: Plan, shards: Shards, journal: Journal, max_skipped: float) -> None:
-        self.plan, self.shards, self.journal = plan, shards, journal
+    def __init__(
+        self, plan: Plan, shards: Shards, journal: Journal, max_skipped: float, spot_check: SpotCheck
+    ) -> None:
+        self.plan, self.shards, self.journal, self.spot_check = plan, shards, journal, spot_check
         self.n_records = self.n_faults = self.peak_bytes = 0
         self.first_fault: Fault | None = None
         self.started_at: float | None = None
@@ -77,6 +82,7 @@ class Schedule:
         return task._replace(shard_number=len(run), start=run[-1].manifest.stop) if run else task
 
     def record(self, task: Task, report: Report) -> None:
+        self.spot_check.judge(task.number, report.samples)
         before = self._open.pop(task.number)
         self.bytes_left -= report.bytes_read - before.bytes_read
         self.n_records += report.n_records - before.n_records

@@ -12,7 +12,7 @@ from tokbin.format.plan import Plan, StoredFile, Unit, read_plan
 from tokbin.format.settings import Settings
 from tokbin.storage import Location, concurrently
 from tokbin.tokenizer.recipe import Recipe
-from tokbin.write.choice import already_there, changes_since, check_vocabulary
+from tokbin.write.choice import already_there, changes_since, check_vocabulary, is_discredited
 from tokbin.write.resume import builds_now, committed_shards, unfinished_plans
 from tokbin.write.shard_writer import Committed
 
@@ -52,7 +52,7 @@ def choose_build(
         changes = changes_since(stopped, wanted)
         if resume and not changes:
             return StreamBuild(stopped, runs[0])
-        if not overwrite:
+        if not (overwrite or is_discredited(source, stopped, wanted)):
             why = f"since it began, {'; '.join(changes[:5])}" if changes else "an earlier write was stopped"
             fix = "pass resume=True with the same settings, or overwrite=True to start anew"
             raise ResumeError(Code.BUILD_CHANGED, f"{source} has an unfinished build", why, fix)

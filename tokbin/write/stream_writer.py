@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from tokbin.errors import (
@@ -31,8 +31,10 @@ from tokbin.write.resume import committed_shards
 from tokbin.write.shard_writer import ShardWriter
 
 with needs_extra("build", "writing a source"):
+    from tokbin.tokenizer import agreement
     from tokbin.tokenizer.files import fetch
     from tokbin.tokenizer.recipe import prepare
+    from tokbin.write.spot_check import KernelDisagrees, Sampler, SpotCheck
     from tokbin.write.stream_build import choose_build
     from tokbin.write.worker import encode
 
@@ -69,6 +71,10 @@ class StreamWriter:
         self._start = build.shards[-1].manifest.stop if build.shards else Cursor(0, 0)
         self._run = LastRun(time.time())
         self._gatherer, self._hash, self._encoder = Gatherer(), RunningHash(), self._recipe.encoder()
+        self._sampler = Sampler(self._recipe, self._encoder)
+        self._spot_check = SpotCheck(self._recipe, self._folder)
+        with _naming_the_document():
+            self._spot_check.recall()
         self._writer = ShardWriter(
             self._folder, self._plan.settings, 0, len(build.shards), self._start, self._input_hash
         )
@@ -158,6 +164,9 @@ class StreamWriter:
                     raise DataError(
                         Code.TOO_MANY_SKIPPED, f"document {skip.place:,} is unusable", skip.detail, fix
                     )
+            self._sampler.see(batch, 0)
+            with _naming_the_document():
+                self._spot_check.judge(0, self._sampler.take())
             self._shards += self._writer.add(encode(self._encoder, batch, 0, self._plan.settings), skips)
         self._is_over = False
         return records.end
@@ -177,6 +186,9 @@ class StreamWriter:
             self._shards.append(self._writer.finish(Cursor(0, n_records)))
         stats = WriteStats.of(shard.manifest for shard in self._shards)
         self._judge(stats)
+        with _naming_the_document():
+            if found := self._spot_check.recall():
+                self._journal.note(agreement.warning(f"document {found.document.place:,}", found.why))
         if not self._is_published:
             if committed_shards(self._folder) != {0: self._shards}:
                 raise self._taken_over()
@@ -221,6 +233,14 @@ class StreamWriter:
         return ResumeError(
             Code.PUBLISH_CONFLICT, f"the build of {self._source} is no longer this writer's", why, fix
         )
+
+
+@contextmanager
+def _naming_the_document() -> Iterator[None]:
+    try:
+        yield
+    except KernelDisagrees as stop:
+        raise agreement.error(f"document {stop.found.document.place:,}", stop.found.why) from None
 
 
 def check_documents(docs: object) -> None:

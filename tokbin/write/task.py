@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -35,6 +35,14 @@ class Task(NamedTuple):
         return cls(number, plan.units[number], plan.files_of(plan.units[number]), 0, Cursor(0, 0))
 
 
+class Sample(NamedTuple):
+    """A piece of a document, and the kernel's ids for it."""
+
+    document: Cursor
+    text: str
+    ids: list[int]
+
+
 @dataclass
 class Report:
     """A shard that was committed, or else how far the open one has come."""
@@ -45,6 +53,7 @@ class Report:
     n_faults: int = 0
     first_fault: Skip | None = None
     is_encoded: bool = False  # all that is left of the unit is waiting for storage
+    samples: list[Sample] = field(default_factory=list)  # only with `committed` or `is_encoded`
     error: TokbinError | None = None
     peak_bytes: int = 0
 

@@ -20,6 +20,7 @@ from tokbin.write.holdout import held_out
 from tokbin.write.read_ahead import read_ahead
 from tokbin.write.shard_files import Documents, OpenShard
 from tokbin.write.shard_writer import ShardWriter
+from tokbin.write.spot_check import Sampler
 from tokbin.write.task import Report, Task
 
 READ_AHEAD_BYTES = 6 << 20
@@ -82,17 +83,18 @@ class UnitWorker:
 
     def _write_unit(self, task: Task) -> Generator[Report, None, None]:
         job = self._job
-        stop = task.start
+        stop, sampler = task.start, Sampler(job.recipe, self._encoder)
         writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
         batches = read_ahead(job.batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
         with writer, closing(batches):
             for file, batch, bytes_read in batches:
+                sampler.see(batch, file)
                 documents = encode(self._encoder, batch, file, job.settings)
                 for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
-                    yield Report(bytes_read, committed)
+                    yield Report(bytes_read, committed, samples=sampler.take())
                 stop = Cursor(file, batch.end)
                 yield _progress(writer.shard, bytes_read)
-            yield replace(_progress(writer.shard, task.unit.size), is_encoded=True)
+            yield replace(_progress(writer.shard, task.unit.size), is_encoded=True, samples=sampler.take())
             committed = writer.finish(stop)
         yield Report(task.unit.size, committed)
 

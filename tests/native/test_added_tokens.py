@@ -69,3 +69,25 @@ def test_special_tokens_are_parsed_on_request(pair_of, name):
     parsing = pair_of(spec, parse_special=True)
     assert {0, 1} <= {token for ids in parsing.expected(texts) for token in ids}
     parsing.check(texts)
+
+
+def test_a_new_token_is_numbered_by_the_size_of_the_vocabulary(pair_of):
+    spec = byte_spec([])
+    spec["model"]["vocab"]["far"] = 900
+    spec["added_tokens"] = [{"id": 901, "content": "<x>", **FLAGS}]
+    pair = pair_of(spec)
+    assert pair.expected(["<x>"]) == [[257]]
+    pair.check(["a<x>"])
+
+
+@pytest.mark.parametrize(
+    ("spec", "contents", "reason"),
+    [
+        (byte_spec([], normalizer=NFC), ["e\u0301"], "not in NFC"),
+        (character_spec("ab", [], "gemma"), ["a b", "a▁b"], "twice"),
+    ],
+)
+def test_tokens_that_the_normalizer_confuses_are_declined(pair_of, spec, contents, reason):
+    entries = [{"id": 0, "content": content, **FLAGS, "normalized": True} for content in contents]
+    with pytest.raises(Declined, match=reason):
+        pair_of(spec | {"added_tokens": entries})

@@ -137,7 +137,8 @@ def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tu
     except Declined as reason:
         if engine == "native":
             raise unusable(files.name, f"the kernel cannot run it: {reason}", "leave out --engine") from None
-        return None, Issue(Code.ENGINE_CHOSEN, "info", f"{fallback}, not the kernel, since {reason}")
+        message = f"{fallback}, not the kernel, since {reason}. It is up to 100 times slower"
+        return None, Issue(Code.ENGINE_CHOSEN, "info", message)
     if native.AVAILABLE:
         return pipeline, Issue(Code.ENGINE_CHOSEN, "info", f"engine: native ({native.instruction_set()})")
     why, fix = (

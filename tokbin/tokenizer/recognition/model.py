@@ -79,8 +79,10 @@ def byte_level_model(model: dict[str, Any]) -> Model:
 def character_model(model: dict[str, Any], *, splits_at_spaces: bool) -> Model:
     """SentencePiece's. A space stands for its U+2581, so a token with a real space is out of reach."""
     vocab = model["vocab"]
-    if not model.get("byte_fallback") or model.get("ignore_merges"):
-        raise Declined("its model merges characters, but without byte_fallback or with ignore_merges")
+    if not model.get("byte_fallback"):
+        raise Declined("its model merges characters, but has no byte_fallback")
+    if model.get("ignore_merges"):
+        raise Declined("its model merges characters, but sets ignore_merges")
     fallbacks = {byte: f"<0x{byte:02X}>" for byte in _IN_UTF8 if byte >= 0x80 or chr(byte) not in vocab}
     spelled = {byte: chr(byte) for byte in range(0x80)} | fallbacks | {ord(" "): SPACE_MARK}
     if absent := [token for token in spelled.values() if token not in vocab]:
@@ -118,9 +120,11 @@ def _merge_rows(vocab: dict[str, int], lefts: list[str], rights: list[str]) -> N
         rows = np.stack([_ids(vocab, side) for side in (lefts, rights, list(map(add, lefts, rights)))], 1)
     except KeyError as error:
         raise Declined(f"a merge needs a token that is not in its vocabulary ({error})") from None
-    pairs = np.sort(rows[:, 0].astype(np.int64) * NO_ID + rows[:, 1])
-    if (pairs[1:] == pairs[:-1]).any():
-        raise Declined("it lists a merge twice")
+    pairs = rows[:, 0].astype(np.int64) * NO_ID + rows[:, 1]
+    ordered = np.sort(pairs)
+    if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        rank = int((pairs == repeated[0]).argmax())
+        raise Declined(f"it lists the merge of {lefts[rank]!r} and {rights[rank]!r} twice")
     return rows
 
 

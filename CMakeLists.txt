@@ -8,8 +8,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.SABIModule)
 find_package(nanobind CONFIG REQUIRED)
 
-set(sources added_tokens.cpp avx2.cpp binding.cpp kernel.cpp merge_long.cpp nfc.cpp pair_table.cpp portable.cpp
-            unicode.cpp vocabulary.cpp)
+set(sources added_tokens.cpp avx2.cpp binding.cpp kernel.cpp merge_long.cpp neon.cpp nfc.cpp pair_table.cpp
+            portable.cpp unicode.cpp vocabulary.cpp)
 list(TRANSFORM sources PREPEND tokbin/native/src/)
 
 # No instruction-set flags: avx2.cpp turns AVX2 on for its own functions, and kernel.cpp asks the CPU.
@@ -17,6 +17,14 @@ nanobind_add_module(_kernel STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources}
 
 if("$ENV{TOKBIN_WERROR}")
   target_compile_options(_kernel PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+endif()
+
+option(TOKBIN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(TOKBIN_SANITIZE)
+  # -O1 takes three times as long to compile.
+  target_compile_options(_kernel PRIVATE -Og -g1 -fno-omit-frame-pointer -fsanitize=address,undefined
+                                         -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  target_link_options(_kernel PRIVATE -fsanitize=address,undefined)
 endif()
 
 install(TARGETS _kernel LIBRARY DESTINATION tokbin/native)

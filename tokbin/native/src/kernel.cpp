@@ -1,5 +1,9 @@
 #include "kernel.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace tokbin {
 
 const InstructionSet& choose_instruction_set(bool force_portable) {
@@ -9,6 +13,10 @@ const InstructionSet& choose_instruction_set(bool force_portable) {
       __builtin_cpu_supports("popcnt") && __builtin_cpu_supports("aes")) {
     return kAvx2;
   }
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_CRC32)
+  return kNeon;
+#elif defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_CRC32) return kNeon;
 #endif
   return kPortable;
 }

@@ -60,7 +60,7 @@ struct InstructionSet {
   JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, JsonField field, uint8_t* texts);
 };
 
-extern const InstructionSet kPortable, kAvx2;
+extern const InstructionSet kPortable, kAvx2, kNeon;
 
 const InstructionSet& choose_instruction_set(bool force_portable);
 

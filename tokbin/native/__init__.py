@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tokbin.errors import bad_argument
 from tokbin.native.pipeline import Pipeline
 
 try:
@@ -43,11 +44,14 @@ class InvalidText(ValueError):
 
 
 def force_portable() -> bool:
-    return os.environ.get("TOKBIN_KERNEL") == "portable"
+    choice = os.environ.get("TOKBIN_KERNEL") or "best"
+    if choice not in ("best", "portable"):
+        raise bad_argument("the environment variable TOKBIN_KERNEL", choice, "'best' or 'portable'")
+    return choice == "portable"
 
 
 def instruction_set() -> str:
-    """The path that a new encoder takes: "avx2" or "portable"."""
+    """The path that a new encoder takes: "avx2", "neon" or "portable"."""
     return _kernel.instruction_set(force_portable()) if AVAILABLE else "portable"
 
 

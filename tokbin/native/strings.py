@@ -53,10 +53,13 @@ class Strings:
 
     def invalid(self) -> Iterator[int]:
         """The indexes of the strings that are not UTF-8."""
-        first = 0
-        while (found := native.first_invalid_utf8(self.data, self.offsets[first:])) >= 0:
-            yield first + found
-            first += found + 1
+        # A search reads all that it is given, so after a find it starts small: many finds take linear time.
+        first, count = 0, len(self.offsets) - 1
+        while first < len(self.offsets) - 1:
+            found = native.first_invalid_utf8(self.data, self.offsets[first : first + count + 1])
+            if found >= 0:
+                yield first + found
+            first, count = (first + count, 2 * count) if found < 0 else (first + found + 1, found + 1)
 
     def replaced(self, replacements: Mapping[int, bytes]) -> Strings:
         old = self.lengths

@@ -16,7 +16,7 @@ _DEFAULTS = {"use_regex": True}
 def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
     model = spec["model"]
     tokens = sorted(vocabulary, key=vocabulary.__getitem__)
-    merges = model.get("merges") or []
+    merges = model["merges"] if isinstance(model.get("merges"), list) else []  # only BPE has them checked
     parts = [
         _plain({key: value for key, value in model.items() if key != "type"}),  # old files leave the type out
         _plain(spec.get("normalizer")),
@@ -25,7 +25,7 @@ def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
         [_plain(token) for token in spec.get("added_tokens") or () if not token.get("special")],
         tokens,
         sorted(vocabulary.values()),
-        [merge if isinstance(merge, str) else " ".join(merge) for merge in merges],
+        [" ".join(map(str, merge)) if isinstance(merge, list) else merge for merge in merges],
         [score for _, score in model["vocab"]] if isinstance(model.get("vocab"), list) else [],
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -67,7 +67,9 @@ def splits_at_spaces(steps: list[Step]) -> bool:
 def _byte_level(before: list[Step], last: Step) -> tuple[Family, Stage]:
     check_keys(last, {"type", "add_prefix_space", "trim_offsets", "use_regex"}, "pre-tokenizer")
     uses_regex = last.get("use_regex", True)
-    if last.get("add_prefix_space") is not False:
+    if last.get("add_prefix_space") is None:
+        raise Declined("its pre-tokenizer leaves out add_prefix_space")
+    if last["add_prefix_space"]:
         if before or uses_regex is not True:
             raise Declined("its pre-tokenizer sets add_prefix_space for each piece")
         return "gpt2", Stage(prefix="if-missing")

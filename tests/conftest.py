@@ -52,22 +52,8 @@ def gpt2():
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """A small tokenizer under GPT-2's pipeline, which loads in a millisecond."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=400,
-        special_tokens=["<|endoftext|>", "<s>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(make_texts(200), trainer)
-    path = tmp_path_factory.mktemp("tokenizers") / "tiny.json"
-    tokenizer.save(str(path))
-    return str(path)
+    """GPT-2's pipeline and 400 tokens learned from make_texts(200). A file, since 1.x cannot train."""
+    return shutil.copy(ROOT / "tests/data/tiny.json", str(tmp_path_factory.mktemp("tokenizers")))
 
 
 @pytest.fixture

@@ -60,6 +60,8 @@ def oracle(path):
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    if hasattr(tokenizer, "compile"):  # 1.x
+        return tokenizer.compile()
     tokenizer.encode_special_tokens = True
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -68,7 +70,10 @@ def oracle(path):
 
 def expected_ids(path, texts, eos="<|endoftext|>"):
     end = [oracle(path).token_to_id(eos)] if eos else []
-    return [encoding.ids + end for encoding in oracle(path).encode_batch(texts, add_special_tokens=False)]
+    options = {"add_special_tokens": False}
+    if not hasattr(oracle(path), "no_padding"):  # 1.x
+        options |= {"encode_special_tokens": True, "padding": None, "truncation": None}
+    return [encoding.ids + end for encoding in oracle(path).encode_batch(texts, **options)]
 
 
 def documents(path, split="train"):

@@ -8,7 +8,8 @@ import os
 import random
 
 import tokenizers
-from tokenizers.pre_tokenizers import ByteLevel
+
+from tokbin.tokenizer.recognition.model import byte_alphabet
 
 # `make test-long` sets this.
 IS_LONG = bool(os.environ.get("TOKBIN_LONG_TESTS"))
@@ -106,7 +107,8 @@ def seeds(quick):
 
 def spelled(text):
     """In the byte alphabet."""
-    return ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str(text)[0][0]
+    step = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    return step.pre_tokenize_str(text)[0][0]
 
 
 def spec_of(tokens, merges, pre_tokenizer, normalizer=None, first_id=0, **options):
@@ -123,7 +125,7 @@ def spec_of(tokens, merges, pre_tokenizer, normalizer=None, first_id=0, **option
 
 
 def byte_spec(merges, extra_tokens=(), pre_tokenizer=BYTE_LEVEL, missing="", **options):
-    alphabet = sorted(set(ByteLevel.alphabet()) - set(missing))
+    alphabet = sorted(set(byte_alphabet()) - set(missing))
     return spec_of([*alphabet, *extra_tokens], merges, pre_tokenizer, **options)
 
 

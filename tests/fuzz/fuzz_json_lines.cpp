@@ -1,0 +1,61 @@
+// Any bytes as JSON Lines. Both paths must agree, and nlohmann/json must confirm each line they vouch for.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "check.h"
+#include "kernel.h"
+
+namespace tokbin {
+namespace {
+
+// Each line with its text. The buffers have exactly the promised size, so that ASan sees any step outside.
+std::vector<std::pair<std::string, std::string>> scan(bool portable, const std::string& input,
+                                                      JsonField field, uint8_t padding) {
+  std::vector<uint8_t> data(input.size() + JsonLines::kPadding, padding), texts(data.size(), padding);
+  std::copy(input.begin(), input.end(), data.begin());
+  const auto [text_ends, line_ends] =
+      choose_instruction_set(portable).scan_json_lines(data.data(), input.size(), field, texts.data());
+  CHECK(text_ends.size() == line_ends.size() && line_ends.back() == static_cast<int64_t>(input.size()));
+
+  std::vector<std::pair<std::string, std::string>> lines;
+  for (size_t i = 1; i < line_ends.size(); ++i) {
+    CHECK(input.find('\n', line_ends[i - 1]) + 1 == static_cast<size_t>(line_ends[i]));
+    lines.emplace_back(std::string(&data[line_ends[i - 1]], &data[line_ends[i]]),
+                       std::string(&texts[text_ends[i - 1]], &texts[text_ends[i]]));
+  }
+  return lines;
+}
+
+void confirm(const std::string& line, JsonField field, const std::string& text) {
+  // The scanner is meant to pass these, and the library to refuse them.
+  const auto* bytes = reinterpret_cast<const uint8_t*>(line.data());
+  if (kPortable.first_invalid_utf8({{bytes, bytes + line.size()}}) >= 0) return;
+  if (line.find("NaN") != line.npos || line.find("Infinity") != line.npos) return;
+  nlohmann::json record;
+  try {
+    record = nlohmann::json::parse(line);
+  } catch (const nlohmann::json::out_of_range&) {
+    return;  // a number too large for a double
+  }
+  const auto& value = record.at(std::string(field.name));
+  if (value.is_string()) return CHECK(value == text);
+  CHECK(field.may_be_integer && value == nlohmann::json::parse(text) &&
+        text.find_first_of(".eE") == text.npos);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string input = std::string(data, data + size) + '\n';
+  for (const JsonField field : {JsonField{"text", false}, JsonField{"id", true}}) {
+    const auto lines = scan(false, input, field, '"');
+    CHECK(lines == scan(true, input, field, '\\'));
+    for (const auto& [line, text] : lines) {
+      if (!text.empty()) confirm(line, field, text);
+    }
+  }
+  return 0;
+}
+
+}  // namespace tokbin

@@ -4,19 +4,66 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 KERNEL := CMakeLists.txt $(wildcard tokbin/native/src/*)
+KERNEL_TESTS ?= tests/native tests/inputs/test_jsonl.py
+# The reference is slow under qemu and ASan, so plain runs keep its answers here, by a hash of the question.
+ANSWERS := TOKBIN_ANSWERS=$(abspath $(VENV)/answers)
+ARM := $(abspath .tools/arm)
+CMAKE := $(ARM)/host/cmake/data/bin/cmake
+SECONDS ?= 60
+FUZZ := build/fuzz
+FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.cpp))
+FUZZ_CXX := clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
+FUZZ_SOURCES := $(filter-out %/binding.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
 
-.PHONY: demo test test-long lint format lock
+.PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm fuzz $(FUZZERS) lint lint-arm format lock
 
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
 
 test: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed $(VENV)/readers/installed
 	TOKENIZERS_1=$(abspath $(VENV)/tokenizers-1) TRAINER_READERS=$(abspath $(VENV)/readers) \
-		$(BIN)/python -m pytest $(ARGS)
+		$(ANSWERS) $(BIN)/python -m pytest $(ARGS)
+
+test-tokenizers-1: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed
+	PYTHONPATH=$(VENV)/tokenizers-1 $(BIN)/python -c 'import tokenizers as t; assert t.__version__ >= "1"'
+	PYTHONPATH=$(VENV)/tokenizers-1 $(BIN)/python -m pytest tests/tokenizer $(ARGS)
 
 # Every code point under every family, and forty times the seeds.
 test-long: $(VENV)/dev-installed
 	TOKBIN_LONG_TESTS=1 $(BIN)/python -m pytest tests/native $(ARGS)
+
+# Python itself is not instrumented, so the runtimes are preloaded, and it frees too little at exit to seek leaks.
+# A report ends the process, and would be lost with pytest's usual capture.
+test-sanitized: SANITIZED = ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" $(VENV)/sanitized/bin/python
+test-sanitized: $(VENV)/sanitized/installed
+	$(SANITIZED) -c 'import tokbin.native._kernel as k; assert b"__asan_report" in open(k.__file__, "rb").read()'
+	$(ANSWERS) $(SANITIZED) -m pytest --capture=sys $(KERNEL_TESTS) $(ARGS)
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm: $(ARM)/installed $(VENV)/dev-installed
+	$(CMAKE) -S . -B $(ARM)/build --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
+		-DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+		-DCMAKE_CXX_FLAGS='-idirafter $(ARM)/root/usr/include' -DPython_EXECUTABLE=$(ARM)/python \
+		-DPython_INCLUDE_DIR=$$(echo $(ARM)/root/usr/include/python3.*) -Dnanobind_DIR=$(ARM)/host/nanobind/cmake
+	$(CMAKE) --build $(ARM)/build --parallel $$(nproc)
+	rm -rf $(ARM)/site/tokbin && cp -r tokbin $(ARM)/site && $(CMAKE) --install $(ARM)/build --prefix $(ARM)/site
+	$(ARM)/python -c 'from tokbin import native; assert native.instruction_set() == "neon"'
+	$(ANSWERS) $(BIN)/python -m pytest --quiet $(KERNEL_TESTS) $(ARGS)
+	$(ANSWERS) $(ARM)/python -m pytest $(KERNEL_TESTS) $(ARGS)
+
+# No other build on x86-64 looks inside the code for Arm.
+lint-arm:
+	aarch64-linux-gnu-g++ -std=c++17 -fsyntax-only -Wall -Wextra -Wshadow -Wconversion -Werror \
+		tokbin/native/src/neon.cpp tokbin/native/src/kernel.cpp
+
+# Needs Debian's clang, libclang-rt-dev, libonig-dev and nlohmann-json3-dev. Each target runs for SECONDS.
+fuzz: $(FUZZERS)
+$(FUZZERS): fuzz-%: $(FUZZ)/fuzz_%
+	@mkdir -p $(FUZZ)/corpus/$*
+	$< -max_total_time=$(SECONDS) -timeout=20 -rss_limit_mb=4096 -len_control=20 -artifact_prefix=$(FUZZ)/$*- \
+		-verbosity=0 -print_funcs=0 -print_final_stats=1 $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
+		$(ARGS) $(FUZZ)/corpus/$*
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
@@ -54,3 +101,29 @@ $(VENV)/tokenizers-1/installed: | $(BIN)/python
 $(VENV)/readers/installed: requirements-readers.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) --requirement $<
 	@touch $@
+
+# A venv with a kernel of its own, which borrows every other package from the first.
+$(VENV)/sanitized/installed: $(VENV)/dev-installed
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	CXX=g++ TOKBIN_REQUIRE_KERNEL=1 $(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-deps \
+		--disable-pip-version-check --config-settings cmake.define.TOKBIN_SANITIZE=ON \
+		--config-settings cmake.build-type=Debug --config-settings install.strip=false --editable .
+	echo $(abspath $(VENV))/lib/python*/site-packages > $$(echo $(@D)/lib/python*/site-packages)/borrowed.pth
+	@touch $@
+
+$(ARM)/installed: scripts/install_arm_python.sh constraints.txt | $(BIN)/python
+	$< $(ARM) $(PIP)
+	$(PIP) --upgrade --target $(ARM)/host cmake nanobind
+	@touch $@
+
+# Only the kernel's coverage is to guide the fuzzer.
+$(FUZZ)/tokbin/%.o: tokbin/%.cpp $(KERNEL)
+	@mkdir -p $(@D)
+	$(FUZZ_CXX) -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-coverage=trace-cmp -c $< -o $@
+
+$(FUZZ)/tests/%.o: tests/%.cpp $(wildcard tests/fuzz/*.h) $(KERNEL)
+	@mkdir -p $(@D)
+	$(FUZZ_CXX) -fsanitize=address -c $< -o $@
+
+$(FUZZERS:fuzz-%=$(FUZZ)/fuzz_%): $(FUZZ)/%: $(FUZZ_SOURCES:%.cpp=$(FUZZ)/%.o) $(FUZZ)/tests/fuzz/%.o
+	clang++ -fsanitize=fuzzer,address,undefined $^ -lonig -o $@

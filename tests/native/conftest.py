@@ -1,7 +1,10 @@
 """Fixtures that set the kernel beside the reference, `tokenizers` 0.23."""
 
+import hashlib
 import json
-from functools import cache
+import marshal
+import os
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -27,15 +30,33 @@ class Pair:
     """One tokenizer.json on the kernel and on the reference."""
 
     def __init__(self, spec, parse_special=False):
-        self.spec = spec
+        self.spec, self.parse_special, self.file = spec, parse_special, json.dumps(spec)
         self.engine = NativeEngine(recognise(spec, parse_special=parse_special))
-        self.reference = tokenizers.Tokenizer.from_str(json.dumps(spec))
-        self.reference.encode_special_tokens = not parse_special
-        self.reference.no_truncation()
-        self.reference.no_padding()
+        self.digest = hashlib.sha256(self.file.encode()).hexdigest()
+
+    @cached_property
+    def reference(self):
+        reference = tokenizers.Tokenizer.from_str(self.file)
+        reference.encode_special_tokens = not self.parse_special
+        reference.no_truncation()
+        reference.no_padding()
+        return reference
+
+    def ask_reference(self, texts):
+        return [each.ids for each in self.reference.encode_batch_fast(texts, add_special_tokens=False)]
 
     def expected(self, texts):
-        return [each.ids for each in self.reference.encode_batch_fast(texts, add_special_tokens=False)]
+        """The reference is slow under qemu and ASan, so the Makefile has a plain run keep its answers."""
+        if "TOKBIN_ANSWERS" not in os.environ:
+            return self.ask_reference(texts)
+        question = json.dumps([tokenizers.__version__, self.digest, self.parse_special, texts])
+        path = Path(os.environ["TOKBIN_ANSWERS"], hashlib.sha256(question.encode()).hexdigest())
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = path.with_suffix(f".{os.getpid()}")
+            unfinished.write_bytes(marshal.dumps(self.ask_reference(texts)))
+            unfinished.rename(path)
+        return marshal.loads(path.read_bytes())
 
     def check(self, texts, expected=None, dtypes=(np.uint16, np.uint32)):
         """Compare the ids on both instruction sets and widths, with cold caches and then with warm ones."""

@@ -34,7 +34,8 @@ test-long: $(VENV)/dev-installed
 
 # Python itself is not instrumented, so the runtimes are preloaded, and it frees too little at exit to seek leaks.
 # A report ends the process, and would be lost with pytest's usual capture.
-test-sanitized: SANITIZED = ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 UBSAN_OPTIONS=print_stacktrace=1 \
+test-sanitized: SANITIZED = UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2:quarantine_size_mb=16 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" $(VENV)/sanitized/bin/python
 test-sanitized: $(VENV)/sanitized/installed
 	$(SANITIZED) -c 'import tokbin.native._kernel as k; assert b"__asan_report" in open(k.__file__, "rb").read()'

@@ -44,10 +44,21 @@ void confirm(const std::string& line, JsonField field, const std::string& text) 
         text.find_first_of(".eE") == text.npos);
 }
 
+// Few mutations leave a line whole. So the bytes also stand as the text, as another value, and for escapes.
+std::string lines_from(const std::string& bytes) {
+  constexpr const char* kParts[] = {"a",       "0123456789abcde", "\\n",     "\\\\",    "\\\"",    "\\u007f",
+                                    "\\u0080", "\\u07FF",         "\\u0800", "\\ud7ff", "\\ud800", "\\udbff",
+                                    "\\udc00", "\\udfff",         "\\ue000", "\\uffff"};
+  std::string escapes;
+  for (const uint8_t byte : bytes.substr(0, 32)) escapes += kParts[byte % std::size(kParts)];
+  return bytes + "\n{\"text\":\"" + bytes + "\"}\n{\"id\":1,\"a\":" + bytes + "}\n{\"text\":\"" + escapes +
+         "\"}\n";
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const std::string input = std::string(data, data + size) + '\n';
+  const std::string input = lines_from({data, data + size});
   for (const JsonField field : {JsonField{"text", false}, JsonField{"id", true}}) {
     const auto lines = scan(false, input, field, '"');
     CHECK(lines == scan(true, input, field, '\\'));

@@ -18,7 +18,7 @@ namespace tokbin {
 
 // The block at `at`. The caller's buffer has no padding, so near its `limit` the block is a zero-filled copy.
 template <class Block>
-Block load_block(const uint8_t* at, const uint8_t* limit) {
+[[gnu::always_inline]] inline Block load_block(const uint8_t* at, const uint8_t* limit) {
   if (unlikely(bytes_between(at, limit) < kBlockSize)) {
     uint8_t padded[kBlockSize] = {};
     std::memcpy(padded, at, bytes_between(at, limit));

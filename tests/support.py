@@ -1,8 +1,10 @@
 """Helpers that tests of several packages share."""
 
+import bz2
 import gzip
 import hashlib
 import json
+import lzma
 import random
 import socket
 import sys
@@ -25,6 +27,12 @@ ROOT = Path(__file__).parent.parent
 TOKBIN = [sys.executable, "-m", "tokbin"]
 WORDS = "the of and token shard river isn't we'll 1984 3.14 naïve Привет 雨の日 🙂 <|endoftext|>".split()
 WORDS += [*'{}\\",\n\t\u2028\x85\0', "\n\n", "  ", "\r\n"]
+COMPRESSORS = {
+    ".gz": lambda data: gzip.compress(data, mtime=0),
+    ".zst": zstd.compress,
+    ".bz2": bz2.compress,
+    ".xz": lambda data: lzma.compress(data, preset=0),
+}
 
 
 def make_texts(count, seed=0, longest=60):
@@ -35,9 +43,7 @@ def make_texts(count, seed=0, longest=60):
 def write_bytes(path, data):
     """Compressed as the name says."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    compress = {".gz": lambda data: gzip.compress(data, mtime=0), ".zst": zstd.compress}.get(
-        path.suffix, bytes
-    )
+    compress = COMPRESSORS.get(path.suffix.lower(), bytes)
     path.write_bytes(compress(data))
     return path
 

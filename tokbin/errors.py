@@ -31,6 +31,10 @@ class Code(StrEnum):
     RECORDS_SKIPPED = "TB-209"
     RECORDS_EMPTY = "TB-210"
     IDS_MISSING = "TB-211"
+    WRONG_ENCODING = "TB-212"
+    RECORD_TOO_LONG = "TB-213"
+    TEXT_MENDED = "TB-214"
+    FIELD_RESPELLED = "TB-215"
     # 3xx: tokenizers
     TOKENIZER_NOT_FOUND = "TB-301"
     BAD_TOKENIZER = "TB-302"

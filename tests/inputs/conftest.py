@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 
+from tokbin.format.last_run import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import FilePart
 from tokbin.inputs.reader import read_part
@@ -12,14 +13,15 @@ from tokbin.storage import locate
 def read():
     """Reads a file in ranges cut at the given bytes. Gives each place's text, or its reason to be dropped."""
 
-    def call(path, cuts=(), **settings):
+    def call(path, cuts=(), max_record=DEFAULT_MAX_RECORD, **settings):
         location = locate(path)
         entry = location.stat()
         records, before = {}, 0
         for start, stop in pairwise([0, *sorted(set(cuts) - {0, entry.size}), entry.size]):
             end = 0
             for batch in read_part(
-                FilePart(location, entry.size, entry.version, start, stop), Settings(**settings)
+                FilePart(location, entry.size, entry.version, start, stop, 0, max_record),
+                Settings.given(settings),
             ):
                 texts = [bytes(batch.texts.data[a:b]).decode() for a, b in pairwise(batch.texts.offsets)]
                 found = [*zip(batch.places.tolist(), texts, strict=True)]

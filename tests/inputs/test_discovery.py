@@ -81,3 +81,28 @@ def test_files_that_may_be_data_are_left_out_with_a_warning(found, anywhere):
     assert [file.name for file in inputs.files] == NAMES[:5]
     warnings = [issue.message.rpartition(": ")[2] for issue in inputs.issues if issue.level == "warning"]
     assert warnings == ["more.zip", "out/mine.jsonl"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"format": "json"}])
+def test_what_tools_leave_beside_the_data_is_left_out(tmp_path, settings):
+    beside = [
+        "README.md",
+        "_SUCCESS",
+        "_delta_log/0.json",
+        "_temporary/0/a.json",
+        "a.json.crc",
+        "a_stats.json",
+    ]
+    beside += ["cache-0123456789abcdef.arrow", "dataset_dict.json", "dataset_info.json", "state.json"]
+    data = ["_a.JSON", "c4-train.00000-of-01024.json.gz", "real-estate.json"]
+    for name in beside + data:
+        (locate(tmp_path) / name).write(b"x")
+    inputs = discover([tmp_path], Settings(**settings), None)
+    assert [file.name for file in inputs.files] == data
+    assert sum(issue.count for issue in inputs.issues) == len(beside)
+    assert len(discover([tmp_path / "state.json"], Settings(**settings), None).files) == 1
+
+
+def test_a_file_named_like_metadata_is_data_if_it_is_alone(tmp_path):
+    (tmp_path / "metadata.json").write_bytes(b"x")
+    assert len(discover([tmp_path], Settings(), None).files) == 1

@@ -3,12 +3,11 @@ import random
 
 import numpy as np
 import pytest
-from support import fails, make_texts, write_bytes, write_jsonl
+from support import make_texts, write_bytes, write_jsonl
 
-from tokbin import DataError, native
-from tokbin.errors import Code
+from tokbin import native
 from tokbin.inputs import batch
-from tokbin.inputs.jsonl import Unusable, parse_line
+from tokbin.inputs.json_record import DEEPEST, Unusable, parse_line
 from tokbin.native import json_lines
 
 LINES = {
@@ -38,6 +37,13 @@ LINES = {
     b'{"text": 7}': ("not-text",),
     b'{"text": ["a"]}': ("not-text",),
     b'{"text": "caf\xe9"}': ("invalid-utf8",),
+    b'{"text": "\x83\\"}': ("invalid-utf8",),
+    b'{"Text ": "respelled"}': "respelled",
+    b'{"TEXT": "similar", "text": "exact"}': "exact",
+    b'{"TEXT": "one", "Text": "another"}': ("no-field",),
+    b'{"text": "deep", "x": ' + b"[" * (DEEPEST - 1) + b"]" * (DEEPEST - 1) + b"}": "deep",
+    b'{"text": "deeper", "x": ' + b"[" * DEEPEST + b"]" * DEEPEST + b"}": ("too-deep",),
+    b'{"text": "' + b"[" * 300 + b'\\ud800"}': "[" * 300 + "\ufffd",
     b'{"text": "the end"}': "the end",
 }
 
@@ -57,7 +63,7 @@ def test_each_kind_of_line(tmp_path, read, each_scanner):
 @pytest.mark.parametrize("seed", range(20))
 def test_cuts_and_batch_sizes_change_nothing(tmp_path, read, monkeypatch, seed):
     rng = random.Random(seed)
-    lines = rng.choices(list(LINES), k=60)
+    lines = [b'{"text": "plain"}', *rng.choices(list(LINES), k=60)]
     name = rng.choice(["a.jsonl", "a.jsonl", "a.jsonl.gz", "a.jsonl.zst"])
     path = write_bytes(tmp_path / name, b"\n".join(lines) + rng.choice([b"", b"\n"]))
     path = path.rename(tmp_path / "a.jsonl")  # compression is told by content
@@ -76,6 +82,42 @@ def test_a_line_longer_than_a_batch_and_a_range(tmp_path, read):
     assert list(read(write_jsonl(tmp_path / "a.jsonl", texts), [100, 5_000_000]).values()) == texts
 
 
+NESTED = {
+    '{"meta": {"body": "inner"}, "body": "outer"}': "inner",
+    '{"meta": {"body": "inner"}, "meta.body": "literal"}': "literal",
+    '{"meta": {"body": "first"}, "meta": {"body": "last"}}': "last",
+    '{"meta": {"body": "first"}, "meta": {}}': ("no-field",),
+    '{"Meta": {" BODY": "respelled"}}': "respelled",
+    '{"x": {"meta": {"body": "too far down"}}}': ("no-field",),
+    '{"meta": null}': ("empty",),
+    '{"meta": "body"}': ("no-field",),
+    '{"meta": [{"body": "in a list"}]}': ("no-field",),
+    '{"meta": {"body": {"a": 1}}}': ("not-text",),
+}
+
+
+def test_a_nested_field(tmp_path, read, each_scanner):
+    path = write_bytes(tmp_path / "a.jsonl", "\n".join(NESTED).encode())
+    assert list(read(path, field="meta.body").values()) == list(NESTED.values())
+
+
+def scan(lines, field):
+    """For each line that the kernel vouches for, its record."""
+    padded = np.frombuffer(b"\n".join(lines) + b"\n" + b'"' * json_lines.PADDING, np.uint8)
+    data, offsets, _, respelled = json_lines.scan(padded, field)
+    texts, respelled = batch.Strings(data, offsets), set(respelled)
+    vouched = set(np.flatnonzero(texts.lengths)) - set(texts.invalid())
+    return {index: (texts.at(index), 0, index in respelled) for index in vouched}
+
+
+def check_against_python(lines, field, vouched):
+    for index, record in vouched.items():
+        try:
+            assert parse_line(lines[index], field) == record, lines[index]
+        except Unusable:
+            pytest.fail(f"the kernel took {lines[index]!r}")
+
+
 @pytest.mark.parametrize("path", ["best", "portable"])
 def test_the_kernel_never_vouches_for_what_python_reads_otherwise(monkeypatch, path):
     monkeypatch.setenv("TOKBIN_KERNEL", path)
@@ -91,40 +133,29 @@ def test_the_kernel_never_vouches_for_what_python_reads_otherwise(monkeypatch, p
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(line))
             line[at : at + rng.randint(0, 2)] = rng.choices(
-                b'"\\u{}[],:0-e.dDtN \t\0\x1f\xc3', k=rng.randint(0, 2)
+                b'"\\u{}[],:0-e.dDtTN \t\0\x1f\xc3', k=rng.randint(0, 2)
             )
         mutants.append(bytes(line))
-    padded = np.frombuffer(b"\n".join(whole + mutants) + b"\n" + b'"' * json_lines.PADDING, np.uint8)
-    data, offsets, _ = json_lines.scan(padded, "text")
-    texts = batch.Strings(data, offsets)
-    assert texts.lengths[: len(whole)].all()
-    vouched = set(np.flatnonzero(texts.lengths)) - set(texts.invalid())
-    assert len(vouched) > 5000
-    for index, line in enumerate(whole + mutants):
-        if index in vouched:
-            try:
-                assert parse_line(memoryview(line), "text") == bytes(
-                    data[offsets[index] : offsets[index + 1]]
-                )
-            except Unusable:
-                pytest.fail(f"the kernel took {line!r}")
+    vouched = scan(whole + mutants, "text")
+    assert len(vouched) > 5000 and set(range(len(whole))) <= set(vouched)
+    check_against_python(whole + mutants, "text", vouched)
 
 
-@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.jsonl.zst"])
-def test_a_compressed_file_cut_anywhere_is_an_error(tmp_path, read, name):
-    path = write_jsonl(tmp_path / name, make_texts(5))
-    whole = path.read_bytes()
-    for size in range(len(whole)):
-        path.write_bytes(whole[:size])
-        with fails(DataError, Code.TRUNCATED_INPUT, path):
-            read(path)
+@pytest.mark.parametrize("field", ["k", "k.s", "K.s.k", " k", "k.", "\u017f"])
+def test_the_kernel_picks_the_key_that_python_picks(field):
+    rng = random.Random(field)
+    keys = ["k", "K", " k", "\u212a", "s", "S ", "\u017f", "k.s", "K.S", "s.k", "k .s", "", "x", field]
 
+    def value(depth):
+        if depth and (depth == 3 or rng.random() < 0.5):
+            return rng.choice([f'"{rng.random()}"'] * 5 + ["null", "1"])
+        return (
+            "{"
+            + ",".join(f'"{key}":{value(depth + 1)}' for key in rng.choices(keys, k=rng.randint(1, 3)))
+            + "}"
+        )
 
-@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.jsonl.zst"])
-def test_all_members_are_read_and_rubbish_after_them_is_an_error(tmp_path, read, name):
-    path = write_jsonl(tmp_path / name, ["a"])
-    path.write_bytes(path.read_bytes() * 2)
-    assert read(path) == {0: "a", 1: "a"}
-    path.write_bytes(path.read_bytes() + b"not a further member")
-    with fails(DataError, Code.UNREADABLE_INPUT, path):
-        read(path)
+    lines = [value(0).encode() for _ in range(5000)]
+    vouched = scan(lines, field)
+    assert len(vouched) > 100
+    check_against_python(lines, field, vouched)

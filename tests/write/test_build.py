@@ -8,6 +8,7 @@ import tokbin
 from tokbin import ConfigError, DataError, FormatError, TokbinError
 from tokbin.errors import Code
 from tokbin.format.plan import InputFile
+from tokbin.format.settings import Settings
 from tokbin.inputs import batch
 from tokbin.write.planner import plan_units, unit_size_for
 
@@ -66,7 +67,7 @@ def test_big_files_are_split_and_small_ones_grouped():
         (4, 1, 0, 50),
         (5, 1, 0, 0),
     ]
-    assert plan_units(files, 10, None) == expected
+    assert plan_units(files, 10, Settings()) == expected
     assert [unit_size_for(total) >> 20 for total in (0, 128 << 30, 100 << 40)] == [32, 128, 1024]
 
 

@@ -10,12 +10,14 @@ from tokbin.format import names, records
 from tokbin.storage import Location
 
 DEFAULT_MAX_SKIPPED = 0.01
+DEFAULT_MAX_RECORD = 256 << 20
 
 
 @dataclass(frozen=True)
 class LastRun:
     started: float = 0.0
     max_skipped: float = DEFAULT_MAX_SKIPPED
+    max_record: int = DEFAULT_MAX_RECORD
 
     @classmethod
     def read(cls, build: Location) -> LastRun:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokbin.format import names, records
@@ -12,6 +12,10 @@ from tokbin.format.plan import StoredFile, read_checked
 from tokbin.storage import Location
 
 EMPTY = "empty"  # the one reason for leaving a record out that is no fault
+
+# What is counted of the documents that are written.
+LONE_SURROGATE = "lone-surrogate"  # characters that became U+FFFD
+RESPELLED_FIELD = "respelled-field"  # documents whose key differs from --field in case or outer spaces
 
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -56,6 +60,7 @@ class Manifest:
     first_fault: Skip | None
     files: dict[str, StoredFile]
     input_sha256: str | None = None  # of all records up to stop, where no input file vouches for them
+    counted: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         records.require(all(map(_FILE_NAME.fullmatch, self.files)), "a file's name is not plain")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import difflib
 import numbers
@@ -33,6 +34,9 @@ class Settings:
     dtype: str | None = None
     shard_size: int = 512 << 20
     unit_size: int | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    keep_crlf: bool = False
 
     def __post_init__(self) -> None:
         if not names.SPLIT_PATTERN.fullmatch(self.split):
@@ -41,6 +45,8 @@ class Settings:
             raise bad_argument("--valid", self.valid, "a fraction between 0 and 1, taken from another split")
         if self.dtype not in (None, "uint8", "uint16", "uint32"):
             raise bad_argument("dtype", self.dtype, "uint16 or uint32")
+        if self.separator and "\r" in self.separator and not self.keep_crlf:
+            raise bad_argument("--separator", self.separator, "without CR, or given with --keep-crlf")
         for role, wanted, token in (("bos", self.bos, self.bos_token), ("eos", self.eos, self.eos_token)):
             if token and not wanted:
                 other = "given with --bos" if role == "bos" else "left out with --no-eos"
@@ -89,8 +95,20 @@ def _checked(name: str, kind: str, value: Any) -> Any:
         return parse_size(name, value)
     if kind == "float" and isinstance(value, numbers.Real):
         return float(value)
+    if isinstance(value, str) and value != value.encode(errors="replace").decode():
+        raise bad_argument(name, value, "valid UTF-8")
+    if name == "--encoding":
+        return _encoding(value)
     if type(value).__name__ != kind or value == "":
         raise bad_argument(
             name, value, {"str": "a non-empty string", "bool": "True or False"}.get(kind, "a number")
         )
     return value
+
+
+def _encoding(name: Any) -> str:
+    try:
+        b"\0\0\0\0".decode(name)  # refuses the codecs that are not for text
+        return codecs.lookup(name).name
+    except (LookupError, TypeError, ValueError):
+        raise bad_argument("--encoding", name, "one that Python knows, such as cp1252 or gb18030") from None

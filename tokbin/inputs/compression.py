@@ -2,45 +2,87 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
 from tokbin.errors import Code, DataError
 from tokbin.format import kinds
-from tokbin.inputs.batch import FilePart
+from tokbin.inputs import batch
+from tokbin.inputs.batch import FETCH_AGAIN, FilePart
+from tokbin.inputs.streams import chunks_of, stream_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-_FETCH_AGAIN = "fetch it again, then run the same command with --overwrite; shards of other units are kept"
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\0)"
+    rb"|(?P<bz2>BZh[1-9](1AY&SY|\x17rE8P\x90))"
+)
+_LONGEST_MAGIC = 10
+_MAGIC_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", *(b"BZh%d1AY&SY" % n for n in range(1, 10)))
+
+
+class _Damaged(Exception):
+    pass
 
 
 @contextmanager
 def decompressed(stored: BinaryIO, part: FilePart) -> Iterator[BinaryIO]:
     """The file's content: `stored` itself if it is not compressed."""
-    head = stored.read(4)
+    head = stored.read(_LONGEST_MAGIC)
     stored.seek(0)
     try:
-        if head.startswith(b"\x1f\x8b"):
-            yield cast(BinaryIO, igzip.IGzipFile(fileobj=stored, mode="rb"))
-        elif head == b"\x28\xb5\x2f\xfd" or (head[1:] == b"\x2a\x4d\x18" and head[0] >> 4 == 5):
-            options = {zstd.DecompressionParameter.window_log_max: 31}  # as `zstd --long=31` needs
-            yield cast(BinaryIO, zstd.ZstdFile(stored, options=cast("dict[int, int]", options)))
-        elif len(head) < 4 and kinds.looks_compressed(part.location.name):
+        if found := _MAGIC.match(head):
+            yield _open(str(found.lastgroup), stored)
+        elif kinds.looks_compressed(part.location.name) and any(m.startswith(head) for m in _MAGIC_STARTS):
             raise EOFError
         else:
             yield stored
     except EOFError:
         why = "the file is truncated, probably by an unfinished download"
         raise DataError(
-            Code.TRUNCATED_INPUT, f"{part.location}: the stream ends early", why, _FETCH_AGAIN
+            Code.TRUNCATED_INPUT, f"{part.location}: the stream ends early", why, FETCH_AGAIN
         ) from None
-    except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError) as error:
+    except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError, _Damaged) as error:
         what = f"{part.location}: the compressed stream is damaged"
-        raise DataError(Code.UNREADABLE_INPUT, what, str(error), _FETCH_AGAIN) from None
+        raise DataError(Code.UNREADABLE_INPUT, what, str(error), FETCH_AGAIN) from None
+
+
+def _open(codec: str, stored: BinaryIO) -> BinaryIO:
+    if codec == "gzip":
+        return cast(BinaryIO, igzip.IGzipFile(fileobj=stored, mode="rb"))
+    if codec == "zstd":
+        options = {zstd.DecompressionParameter.window_log_max: 31}  # as `zstd --long=31` needs
+        return cast(BinaryIO, zstd.ZstdFile(stored, options=cast("dict[int, int]", options)))
+    # On demand, since a Python may be built without them.
+    if codec == "bz2":
+        import bz2
+
+        return stream_of(_members(stored, bz2.BZ2Decompressor, OSError))
+    import lzma
+
+    return stream_of(_members(stored, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError))
+
+
+def _members(stored: BinaryIO, start: Callable[[], Any], failure: type[Exception]) -> Iterator[bytes]:
+    """bz2.open and lzma.open stop without a word at a later member whose header is damaged."""
+    member = None
+    for data in chunks_of(stored):
+        while data or (member and not member.needs_input):
+            if not member and not (data := data.lstrip(b"\0")):  # xz may be padded
+                break
+            member = member or start()
+            try:
+                yield member.decompress(data, batch.BATCH_BYTES)
+            except failure as error:
+                raise _Damaged(error) from None
+            data, member = (member.unused_data, None) if member.eof else (b"", member)
+    if member:
+        raise EOFError

@@ -17,6 +17,17 @@ from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, l
 _MAGIC = re.compile(r"[*?\[]")
 _OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
 _ABOUT_THE_DATA = re.compile(r"(^|/)(readme|licen[cs]e|notice|citation)\b[^/]*$", re.IGNORECASE)
+_BOOKKEEPING = re.compile(
+    r"(^|/)(_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$|(_temporary|_delta_log|__MACOSX)/)"
+    r"|\.crc$"
+)
+_METADATA = re.compile(
+    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix"
+    r"|([^/]*[._-])?(meta|metadata|infos?|stats|statistics|manifest|schema))\.json$",
+    re.IGNORECASE,
+)
+_LARGEST_METADATA = 16 << 20
+_DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
 
 # These reasons are warnings, since the user probably meant the files to be read.
@@ -43,7 +54,9 @@ class _Listing:
 def discover(paths: Sequence[PathLike], settings: Settings, target: Location | None) -> Inputs:
     """Inputs keep the order given, and the files of each are sorted by path."""
     if settings.format not in (None, *kinds.FORMATS.values()):
-        raise bad_argument("--format", settings.format, " or ".join(dict.fromkeys(kinds.FORMATS.values())))
+        raise bad_argument(
+            "--format", settings.format, "one of " + ", ".join(dict.fromkeys(kinds.FORMATS.values()))
+        )
     inputs = Inputs()
     left_out: dict[str, list[str]] = defaultdict(list)
     seen: set[str] = set()
@@ -58,10 +71,11 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
     for path, listing in zip(paths, concurrently(_list, paths), strict=True):
         root = str(listing.root)
         found_any = False
+        has_data = any(kinds.format_of(e.name, settings) and not _is_metadata(e) for e in listing.entries)
         for entry in sorted(listing.entries):
             real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
             if inside_target is None or not real_path.startswith(inside_target):
-                reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings)
+                reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings, has_data)
             elif _OWN_FILE.match(real_path, len(inside_target)):
                 continue
             else:
@@ -127,13 +141,19 @@ def _matcher(glob: str) -> Callable[[str], bool]:
 
 
 def _reason_to_leave_out(
-    entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings
+    entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings, has_data: bool
 ) -> str | None:
     name = entry.name
     if name.startswith(".") or "/." in name:
         return "hidden"
+    if wanted and not wanted(name):
+        return "not matching --pattern"
+    if _BOOKKEEPING.search(name) or (has_data and _is_metadata(entry)):
+        return "about the data"
     if wanted:
-        return None if wanted(name) else "not matching --pattern"
+        return None
+    if _DATASETS_CACHE.search(name):
+        return "cached by `datasets`"
     if _ABOUT_THE_DATA.search(name) and kinds.format_of(name) in (None, "text"):
         return "about the data"
     if settings.format is None and kinds.format_of(name) is None:
@@ -144,6 +164,10 @@ def _reason_to_leave_out(
             else "of no known type"
         )
     return None
+
+
+def _is_metadata(entry: Entry) -> bool:
+    return entry.size <= _LARGEST_METADATA and bool(_METADATA.search(entry.name))
 
 
 def _check_format(path: str, name: str, settings: Settings) -> None:

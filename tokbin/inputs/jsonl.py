@@ -1,105 +1,80 @@
-"""JSON Lines. `parse_line` defines the result; the kernel takes the lines on which it cannot differ."""
+"""JSON in any layout, told by its content: a record a line, an array, or indented objects."""
 
 from __future__ import annotations
 
-import codecs
-import json
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
 
 from tokbin import native
+from tokbin.format import kinds
+from tokbin.format.manifest import LONE_SURROGATE, RESPELLED_FIELD
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
-from tokbin.inputs.compression import decompressed
+from tokbin.inputs.batch import Batch, Faults, FilePart, PerDocument
+from tokbin.inputs.content import content_of
+from tokbin.inputs.json_items import items_as_lines, not_json
+from tokbin.inputs.json_record import Unusable, is_malformed, parse_line
 from tokbin.inputs.lines import read_lines
+from tokbin.inputs.streams import chunks_of, stream_of
 from tokbin.native import json_lines
-from tokbin.native.strings import Strings, to_utf8
+from tokbin.native.strings import Strings
 
-_JSON_TYPES = {dict: "an object", list: "a list", bool: "true or false", str: "a string", type(None): "null"}
-
-
-class _Integer(str):
-    """Kept as written: int() refuses more than 4,300 digits, and an id must not be rounded."""
-
-
-class Unusable(Exception):
-    """Holds a reason and a detail. Both are stored, so neither may quote a library's wording."""
+_ARRAY = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
+_INDENTED = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
 
 
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
-    with decompressed(stored, part) as stream:
-        if stream is not stored and part.start:
-            return  # a compressed file belongs to its first range
+    with content_of(stored, part, settings) as (stream, head, is_stored):
+        # In JSON Lines, a list is more likely one bad record.
+        is_json = kinds.format_of(part.location.name, settings) == "json"
+        is_array = head.lstrip().startswith(b"[") if is_json else bool(_ARRAY.match(head))
+        has_items = is_array or _INDENTED.match(head)
+        if has_items:
+            stream = stream_of(items_as_lines(chunks_of(stream), part.location, is_array=is_array))
+        in_ranges = is_stored and not has_items
+        if part.start and not in_ranges:
+            return  # the file belongs to its first range
         place = 0
-        for block in read_lines(stream, part.start, part.stop) if stream is stored else read_lines(stream):
-            end = (
-                place + int(np.count_nonzero(block[: -json_lines.PADDING] == ord("\n")))
-                if place < part.done
-                else None
-            )
-            batch = Batch.nothing(end) if end and end <= part.done else _parse_block(block, place, settings)
+        for block in read_lines(stream, part, in_ranges=in_ranges):
+            batch = _passed_over(block, place, part.done) or _parse_block(block, place, settings)
+            for broken in batch.dropped if has_items else ():
+                if is_malformed(broken.reason, broken.detail):
+                    raise not_json(f"{part.location}, item {broken.place + 1}", broken.detail)
             place = batch.end
             yield batch
 
 
-def parse_line(line: memoryview, field: str, *, integers: bool = False) -> bytes | None:
-    """The record's text in UTF-8: empty if it is null, and None for a blank line."""
-    if bytes(line[:3]) == codecs.BOM_UTF8:
-        line = line[3:]
-    try:
-        text = _text_of(str(line, "utf-8"), field, integers)
-    except UnicodeDecodeError:
-        # Bad bytes matter only where they are in the text, which then depends on how they are decoded.
-        text = _text_of(str(line, "utf-8", "replace"), field, integers)
-        if text != _text_of(str(line, "utf-8", "surrogateescape"), field, integers):
-            raise Unusable(*INVALID_UTF8) from None
-    return None if text is None else to_utf8(text)
-
-
-def _text_of(line: str, field: str, integers: bool) -> str | None:
-    if not line or line.isspace():
+def _passed_over(block: native.Bytes, place: int, done: int) -> Batch | None:
+    if place >= done:
         return None
-    try:
-        record = json.loads(line, parse_int=_Integer)
-    except (ValueError, RecursionError):
-        raise Unusable("bad-json", "the line is not one valid JSON value") from None
-    if not isinstance(record, dict):
-        raise Unusable("not-an-object", f"the line holds {_type_of(record)}, not an object")
-    if field not in record:
-        fields = ", ".join(map(repr, list(record)[:20]))[:500] or "none"
-        raise Unusable("no-field", f"no field {field!r}; its fields are {fields}")
-    text = record[field]
-    if text is not None and type(text) not in (str, _Integer if integers else str):
-        raise Unusable("not-text", f"{field!r} is {_type_of(text)}, not text")
-    return text or ""
-
-
-def _type_of(value: object) -> str:
-    return _JSON_TYPES.get(type(value), "a number")
+    end = place + int(np.count_nonzero(block[: -json_lines.PADDING] == ord("\n")))
+    return Batch.nothing(end) if end <= done else None
 
 
 def _parse_block(block: native.Bytes, first_place: int, settings: Settings) -> Batch:
-    texts, faults = _take_field(block, settings.field, integers=False)
+    texts, faults, counts = _take_field(block, settings.field, integers=False)
     ids = _take_field(block, settings.id_field, integers=True)[0] if settings.id_field else None
-    return Batch.of(texts, first_place, faults, ids)
+    return Batch.of(texts, first_place, faults, ids, counts)
 
 
-def _take_field(
-    block: native.Bytes, field: str, *, integers: bool
-) -> tuple[Strings, dict[int, tuple[str, str] | None]]:
-    data, offsets, lines = json_lines.scan(block, field, integers=integers)
+def _take_field(block: native.Bytes, field: str, *, integers: bool) -> tuple[Strings, Faults, PerDocument]:
+    data, offsets, lines, respelled = json_lines.scan(block, field, integers=integers)
     texts = Strings(data, offsets)
+    counts = {kind: np.zeros(len(texts), np.int64) for kind in (LONE_SURROGATE, RESPELLED_FIELD)}
+    counts[RESPELLED_FIELD][respelled] = 1
     parsed: dict[int, bytes] = {}
     faults: dict[int, tuple[str, str] | None] = {}
     for index in (*np.flatnonzero(texts.lengths == 0).tolist(), *texts.invalid()):
+        parsed[index] = b""
         try:
-            if (
-                text := parse_line(block[lines[index] : lines[index + 1]].data, field, integers=integers)
-            ) is None:
+            if record := parse_line(
+                block[lines[index] : lines[index + 1]].tobytes(), field, integers=integers
+            ):
+                parsed[index], counts[LONE_SURROGATE][index], counts[RESPELLED_FIELD][index] = record
+            else:
                 faults[index] = None
         except Unusable as fault:
-            text, faults[index] = None, fault.args
-        parsed[index] = text or b""
-    return texts.replaced(parsed), faults
+            faults[index] = fault.args
+    return texts.replaced(parsed), faults, counts

@@ -15,9 +15,9 @@ from tokbin.inputs.batch import Batch, FilePart
 
 def read_part(part: FilePart, settings: Settings) -> Iterator[Batch]:
     """The part's records from place `part.done` on."""
-    name = settings.format or kinds.format_of(part.location.name)
+    name = kinds.format_of(part.location.name, settings)
     with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
-        reader = importlib.import_module(f"tokbin.inputs.{name}")
+        reader = importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
     with part.location.open(part.size, part.version) as stored:
         for batch in reader.read(stored, part, settings):
             batch.position = batch.position or stored.tell()
@@ -25,4 +25,7 @@ def read_part(part: FilePart, settings: Settings) -> Iterator[Batch]:
 
 
 def count_places(part: FilePart, settings: Settings) -> int:
-    return max((batch.end for batch in read_part(replace(part, done=sys.maxsize), settings)), default=0)
+    return max(
+        (batch.end for batch in read_part(replace(part, done=sys.maxsize, max_record=sys.maxsize), settings)),
+        default=0,
+    )

@@ -1,19 +1,99 @@
-"""Plain text: a file is one document."""
+"""Plain text: a file is one document, or is cut at each `--separator`."""
 
 from __future__ import annotations
 
-import codecs
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from tokbin.format.settings import Settings
+from tokbin.inputs import batch
 from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
-from tokbin.inputs.compression import decompressed
+from tokbin.inputs.content import content_of
+from tokbin.inputs.streams import chunks_of
 from tokbin.native.strings import Strings
+
+_SEARCH_BYTES = 1 << 16
 
 
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
-    with decompressed(stored, part) as stream:
-        text = stream.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-    texts, invalid = Strings.of([text]).without_invalid()
-    yield Batch.of(texts, 0, dict.fromkeys(invalid, INVALID_UTF8))
+    with content_of(stored, part, settings) as (stream, _, is_stored):
+        separator = settings.separator.encode() if settings.separator else None
+        if separator and is_stored:
+            chunks = _owned_chunks(stream, part, separator, settings.keep_crlf)
+        elif part.start:
+            return  # the file belongs to its first range
+        else:
+            chunks = chunks_of(stream)
+        place = 0
+        for documents in _cut(chunks if settings.keep_crlf else _without_crlf(chunks), separator, part):
+            texts, invalid = Strings.of(documents).without_invalid()
+            yield Batch.of(texts, place, dict.fromkeys(invalid, INVALID_UTF8))
+            place += len(documents)
+
+
+def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    held = b""
+    for chunk in chunks:
+        chunk = held + chunk
+        chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
+        yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
+    yield held
+
+
+def _cut(chunks: Iterator[bytes], separator: bytes | None, part: FilePart) -> Iterator[list[bytes]]:
+    held, count = bytearray(), 0
+    for chunk in chunks:
+        searched = max(len(held) - len(separator or b""), 0)
+        held += chunk
+        if separator and held.find(separator, searched) >= 0:
+            *documents, rest = bytes(held).split(separator)
+            held = bytearray(rest)
+            if max(map(len, documents)) > part.max_record:
+                count += [len(document) > part.max_record for document in documents].index(True)
+                raise part.too_long("document", count)
+            count += len(documents)
+            yield [_trimmed(document) for document in documents]
+        if len(held) > part.max_record + len(separator or b""):
+            raise part.too_long("document", count, "cut the file with --separator")
+    if separator is None:
+        yield [bytes(held)]
+    elif last := _trimmed(bytes(held)):
+        yield [last]
+
+
+def _trimmed(document: bytes) -> bytes:
+    """The line breaks around a separator are layout, not text."""
+    return b"" if document.isspace() else document.strip(b"\r\n")
+
+
+def _owned_chunks(stream: BinaryIO, part: FilePart, separator: bytes, keep_crlf: bool) -> Iterator[bytes]:
+    """From the first sure end of a separator in the range, to the first one after it."""
+    pattern = re.escape(separator) if keep_crlf else rb"\r?\n".join(map(re.escape, separator.split(b"\n")))
+    finder = re.compile(b"(?=(%s))" % pattern)
+    first = stream.tell()
+    if part.start:
+        first = _sure_end(stream, part.start, part.stop, finder, len(separator)) or part.size
+    if first >= part.size:
+        return
+    last = _sure_end(stream, part.stop, part.size, finder, len(separator)) or part.size
+    stream.seek(first)
+    while chunk := stream.read(max(min(batch.BATCH_BYTES, last - stream.tell()), 0)):
+        yield chunk
+
+
+def _sure_end(stream: BinaryIO, start: int, stop: int, finder: re.Pattern[bytes], size: int) -> int | None:
+    """The end of the first separator that starts in start to stop, and that no earlier one overlaps.
+
+    Of three newlines, only the first two are sure to be a blank line to someone reading from the top.
+    """
+    margin = 2 * size  # as long as a separator can be with CRLF
+    for at in range(start, stop, _SEARCH_BYTES):
+        before = max(at - margin, 0)
+        stream.seek(before)
+        window, reach = stream.read(at - before + _SEARCH_BYTES + margin), 0
+        for found in finder.finditer(window):
+            if reach <= found.start() and at <= before + found.start() < min(at + _SEARCH_BYTES, stop):
+                return before + found.end(1)
+            reach = max(reach, found.end(1))
+    return None

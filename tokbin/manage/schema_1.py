@@ -147,7 +147,7 @@ def _lines(path: Location) -> Iterator[dict[str, object]]:
 
 
 def _own_ids(path: Location) -> Iterator[bytes]:
-    return (to_utf8(str(line.get("id") or "")) for line in _lines(path))
+    return (to_utf8(str(line.get("id") or ""))[0] for line in _lines(path))
 
 
 def _skips(path: Location) -> list[Skip]:

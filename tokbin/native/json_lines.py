@@ -12,11 +12,12 @@ PADDING = 128  # the kernel reads and writes whole blocks, and so a little past 
 
 def scan(
     padded: native.Bytes, field: str, *, integers: bool = False
-) -> tuple[native.Bytes, NDArray[np.int64], NDArray[np.int64]]:
+) -> tuple[native.Bytes, NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """Takes a string field from each line. `padded` is lines that end in a newline, then PADDING more bytes.
 
-    Gives the texts, their offsets and the lines' offsets. A line that the kernel does not vouch for has
-    an empty text; without the kernel, all have. The texts are not checked for UTF-8.
+    Gives the texts, their offsets, the lines' offsets, and the lines whose key is spelled otherwise.
+    A line that the kernel does not vouch for has an empty text; without the kernel, all have.
+    The texts are not checked for UTF-8.
     With `integers`, a whole number counts as the string of its digits.
     """
     texts = np.empty(len(padded), np.uint8)
@@ -27,4 +28,4 @@ def scan(
             padded, field.encode(), integers, texts, native.force_portable()
         )
     lines = np.concatenate([[0], np.flatnonzero(padded[:-PADDING] == ord("\n")) + 1])
-    return texts, np.zeros_like(lines), lines
+    return texts, np.zeros_like(lines), lines, lines[:0]

@@ -75,9 +75,10 @@ class Strings:
         return Strings(np.frombuffer(data, np.uint8), np.concatenate([[0], np.cumsum(lengths)]))
 
 
-def to_utf8(text: str) -> bytes:
-    """Half of a surrogate pair, which UTF-8 cannot hold, becomes U+FFFD."""
+def to_utf8(text: str) -> tuple[bytes, int]:
+    """Half of a surrogate pair, which UTF-8 cannot hold, becomes U+FFFD. Also gives how many did."""
     try:
-        return text.encode()
+        return text.encode(), 0
     except UnicodeEncodeError:
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace").encode()
+        mended = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        return mended.encode(), mended.count("\ufffd") - text.count("\ufffd")

@@ -41,7 +41,7 @@ class Origins:
         if not plan.files:
             return Origin(self._shards.source.name, document, own_id, None, place + 1)
         file = plan.files[plan.units[names.unit_of(manifest.shard)].first_file + file_in_unit]
-        is_whole_file = (plan.settings.format or kinds.format_of(file.name)) == "text"
+        is_whole_file = kinds.is_one_document(file.name, plan.settings)
         own_id = own_id or (file.name if is_whole_file else f"{file.name}:{place}")
         return Origin(self._shards.source.name, document, own_id, plan.path_of(file), place + 1)
 

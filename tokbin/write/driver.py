@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeAlias, overload
 
 from tokbin.errors import Code, Issue, bad_argument, damaged, needs_extra
 from tokbin.format.disagreement import Disagreement
-from tokbin.format.last_run import DEFAULT_MAX_SKIPPED, LastRun
+from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import Meta, find_meta
 from tokbin.format.plan import Plan, read_plan
-from tokbin.format.settings import Settings
+from tokbin.format.settings import Settings, parse_size
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
 from tokbin.write import publisher
@@ -60,6 +60,7 @@ def build(
     address: str | None = None,
     stall_seconds: float = STALL_SECONDS,
     max_skipped: float | None = None,
+    max_record: int | str | None = None,
     strict: bool = False,
     observer: Observer | None = None,
     **settings: Any,
@@ -77,6 +78,7 @@ def build(
         isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
     ):
         raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
+    longest = None if max_record is None else parse_size("--max-record", max_record)
     if append and overwrite:
         raise bad_argument("--append", append, "left out with --overwrite")
     paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
@@ -106,16 +108,18 @@ def build(
     journal.check_strict()
 
     folder = source / choice.plan.name
+    last = LastRun.read(folder) if resume else LastRun()
+    max_skipped = last.max_skipped if max_skipped is None else float(max_skipped)
+    roots = list(map(locate, choice.plan.roots))
+    job = BuildJob(
+        source.resolved() / folder.name, roots, choice.plan.settings, recipe, longest or last.max_record
+    )
     if dry_run:
-        return estimate(
-            _job(source, choice.plan, recipe), choice.plan, workers or usable_cpus(), journal.issues
-        )
-    if max_skipped is None:
-        max_skipped = LastRun.read(folder).max_skipped if resume else DEFAULT_MAX_SKIPPED
-    LastRun(time.time(), float(max_skipped)).write(folder)
+        return estimate(job, choice.plan, workers or usable_cpus(), journal.issues)
+    LastRun(time.time(), max_skipped, job.max_record).write(folder)
     with heartbeat(folder):
         schedule = _schedule(source, choice, recipe, journal, max_skipped)
-        stats, ran_on = _run(source, schedule, recipe, execution, max_skipped)
+        stats, ran_on = _run(job, schedule, execution, max_skipped)
         journal.check_strict()
         publisher.publish(source, choice.plan, schedule.shards)
     now = time.monotonic()
@@ -146,15 +150,9 @@ def _schedule(
     return Schedule(choice.plan, shards, journal, max_skipped, SpotCheck(recipe, source / choice.plan.name))
 
 
-def _job(source: Location, plan: Plan, recipe: Recipe) -> BuildJob:
-    return BuildJob(source.resolved() / plan.name, list(map(locate, plan.roots)), plan.settings, recipe)
-
-
 def _run(
-    source: Location, schedule: Schedule, recipe: Recipe, execution: Execution, max_skipped: float
+    job: BuildJob, schedule: Schedule, execution: Execution, max_skipped: float
 ) -> tuple[WriteStats, str | None]:
-    job = _job(source, schedule.plan, recipe)
-
     def name(found: Disagreement) -> str:
         return faults.name_record(job, schedule, found.unit, found.document)
 

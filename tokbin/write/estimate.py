@@ -11,8 +11,9 @@ import numpy as np
 from tokbin.errors import Issue
 from tokbin.format.manifest import EMPTY
 from tokbin.format.plan import Plan
+from tokbin.write.findings import nothing_usable
 from tokbin.write.task import Task
-from tokbin.write.worker import BuildJob, nothing_usable
+from tokbin.write.worker import BuildJob
 
 UNITS_TRIED = 8
 BYTES_TRIED = 4 << 20  # of text, in each
@@ -44,7 +45,7 @@ def estimate(job: BuildJob, plan: Plan, workers: int, issues: list[Issue]) -> Es
             for file, batch, bytes_read in batches:  # noqa: B007
                 faults = [record for record in batch.dropped if record.reason != EMPTY]
                 if not n_docs and not len(batch.texts) and len(faults) > 100 and not unit.start:
-                    raise nothing_usable(plan.path_of(plan.files_of(unit)[file]), *faults[0])
+                    raise nothing_usable(plan.path_of(plan.files_of(unit)[file]), faults[0], job.settings)
                 n_docs, text_bytes = n_docs + len(batch.texts), text_bytes + len(batch.texts.joined)
                 n_tokens += len(encoder.encode(batch.texts.data, batch.texts.offsets)[0])
                 if text_bytes >= BYTES_TRIED or time.monotonic() - began > SECONDS_TRIED:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from tokbin.errors import Code, DataError, Issue
+from tokbin.format import kinds
 from tokbin.format.manifest import Cursor, Skip
+from tokbin.inputs.batch import Dropped
 from tokbin.inputs.reader import count_places
+from tokbin.write.findings import FIXES, nothing_usable, remarks
 from tokbin.write.result import WriteStats
 from tokbin.write.schedule import Schedule
-from tokbin.write.worker import BuildJob, nothing_usable
+from tokbin.write.worker import BuildJob
 
 FEWEST_RECORDS_FOR_RATIO = 1000
 
@@ -26,7 +29,7 @@ def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: flo
     if counts_as_ratio and stats.n_skipped > max_skipped * stats.n_input:
         raise too_many(job, schedule, max_skipped)
 
-    issues = _judge_splits(schedule, stats)
+    issues = _judge_splits(schedule, stats) + remarks(stats.counted, job.settings)
     if stats.n_empty:
         message = f"{stats.n_empty:,} record(s) have an empty text, and were not written"
         issues.append(Issue(Code.RECORDS_EMPTY, "info", message, stats.n_empty))
@@ -36,6 +39,8 @@ def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: flo
         message = (
             f"skipped {stats.n_skipped:,} of {stats.n_input:,} records ({reasons}); the first is {first}"
         )
+        if fix := FIXES.get(schedule.first_fault.skip.reason):
+            message += f". If it should be read, {fix}"
         issues.append(Issue(Code.RECORDS_SKIPPED, "warning", message, stats.n_skipped))
     return issues
 
@@ -62,6 +67,8 @@ def too_many(job: BuildJob, schedule: Schedule, max_skipped: float) -> DataError
     fix = "mend the input, or raise --max-skipped and run the same command; finished shards are kept"
     if schedule.n_faults == schedule.n_records:
         fix = "check --field and --format"
+    if likely := FIXES.get(schedule.first_fault.skip.reason):
+        fix = f"{likely}; or {fix}"
     return DataError(
         Code.TOO_MANY_SKIPPED,
         f"{schedule.n_faults:,} of the {schedule.n_records:,} records read are unusable, "
@@ -82,7 +89,8 @@ def _check_split_files(job: BuildJob, schedule: Schedule) -> None:
                 faults[unit.first_file] = (number, manifest.first_fault)
     for file, (number, skip) in faults.items():
         if file not in usable:
-            raise nothing_usable(*_locate(job, schedule, number, skip), skip.reason, skip.detail)
+            path, place = _locate(job, schedule, number, skip)
+            raise nothing_usable(path, Dropped(place, skip.reason, skip.detail), job.settings)
 
 
 def _explain(job: BuildJob, schedule: Schedule, unit: int, skip: Skip) -> str:
@@ -90,8 +98,7 @@ def _explain(job: BuildJob, schedule: Schedule, unit: int, skip: Skip) -> str:
 
 
 def name_record(job: BuildJob, schedule: Schedule, unit: int, record: Skip | Cursor) -> str:
-    path, place = _locate(job, schedule, unit, record)
-    return f"{path}, line {place + 1}"
+    return kinds.name_place(*_locate(job, schedule, unit, record), job.settings)
 
 
 def _locate(job: BuildJob, schedule: Schedule, number: int, record: Skip | Cursor) -> tuple[str, int]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tokbin.format import kinds
 from tokbin.format.plan import InputFile, Unit
+from tokbin.format.settings import Settings
 
 UNITS_AIMED_AT = 1024
 SMALLEST_UNIT = 32 << 20
@@ -18,11 +19,11 @@ def unit_size_for(total_bytes: int) -> int:
     return min(max(size, SMALLEST_UNIT), LARGEST_UNIT)
 
 
-def plan_units(files: Sequence[InputFile], unit_size: int, forced_format: str | None) -> list[Unit]:
+def plan_units(files: Sequence[InputFile], unit_size: int, settings: Settings) -> list[Unit]:
     units: list[Unit] = []
     run_is_open = False
     for index, file in enumerate(files):
-        if file.size > unit_size and kinds.may_split(file.name, forced_format):
+        if file.size > unit_size and kinds.may_split(file.name, settings):
             count = -(-file.size // unit_size)
             cuts = [file.size * number // count for number in range(count + 1)]
             units += [Unit(index, 1, cuts[number], cuts[number + 1]) for number in range(count)]

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokbin.errors import Code, ConfigError
-from tokbin.inputs.batch import BATCH_BYTES, INVALID_UTF8, Batch
+from tokbin.format.manifest import LONE_SURROGATE
+from tokbin.inputs.batch import BATCH_BYTES, INVALID_UTF8, Batch, PerDocument
 from tokbin.inputs.iterables import SkipDocument
 from tokbin.native.strings import Strings, to_utf8
 
@@ -24,6 +25,7 @@ class Records:
     texts: Strings
     ids: Strings
     given_up: dict[int, tuple[str, str]]
+    counts: PerDocument
 
     @property
     def end(self) -> int:
@@ -32,7 +34,11 @@ class Records:
     def to_batch(self) -> Batch:
         texts, invalid = self.texts.without_invalid()
         return Batch.of(
-            texts, self.first_place, dict.fromkeys(invalid, INVALID_UTF8) | self.given_up, self.ids
+            texts,
+            self.first_place,
+            dict.fromkeys(invalid, INVALID_UTF8) | self.given_up,
+            self.ids,
+            self.counts,
         )
 
 
@@ -41,6 +47,7 @@ class Gatherer:
         self._first_place = self._n_bytes = 0
         self._texts: list[bytes] = []
         self._ids: list[bytes] = []
+        self._mended: list[int] = []
         self._given_up: dict[int, tuple[str, str]] = {}
 
     def add(self, document: object) -> bool:
@@ -61,14 +68,19 @@ class Gatherer:
                 "a document is a str, UTF-8 bytes, a tuple (id, text) or a SkipDocument",
                 "yield its text",
             )
-        self._texts.append(to_utf8(text) if isinstance(text, str) else bytes(text))
-        self._ids.append(b"" if own_id is None else to_utf8(str(own_id)))
+        data, mended = to_utf8(text) if isinstance(text, str) else (bytes(text), 0)
+        self._texts.append(data)
+        self._mended.append(mended)
+        self._ids.append(b"" if own_id is None else to_utf8(str(own_id))[0])
         self._n_bytes += len(self._texts[-1])
         return self._n_bytes >= BATCH_BYTES or len(self._texts) >= MOST_RECORDS
 
     def take(self) -> Records:
-        records = Records(self._first_place, Strings.of(self._texts), Strings.of(self._ids), self._given_up)
-        self._first_place, self._n_bytes, self._texts, self._ids, self._given_up = records.end, 0, [], [], {}
+        texts, ids = Strings.of(self._texts), Strings.of(self._ids)
+        counts = {LONE_SURROGATE: np.array(self._mended, np.int64)}
+        records = Records(self._first_place, texts, ids, self._given_up, counts)
+        self._first_place, self._n_bytes = records.end, 0
+        self._texts, self._ids, self._mended, self._given_up = [], [], [], {}
         return records
 
 

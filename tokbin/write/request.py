@@ -52,7 +52,7 @@ class Request:
             inputs=found.given,
             roots=found.roots,
             files=found.files,
-            units=plan_units(found.files, unit_size, self.settings.format),
+            units=plan_units(found.files, unit_size, self.settings),
             appends=self.appends,
         )
         return plan, recipe

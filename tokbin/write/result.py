@@ -27,6 +27,7 @@ class WriteStats:
     n_shards: int
     n_text_bytes: int
     skipped_by_reason: dict[str, int]
+    counted: dict[str, int]  # what else was noticed in the documents, such as lone surrogates
 
     @classmethod
     def of(cls, manifests: Iterable[Manifest]) -> WriteStats:
@@ -45,6 +46,7 @@ class WriteStats:
             n_shards=len(splits),
             n_text_bytes=sum(split.text_bytes for split in splits),
             skipped_by_reason=dict(skipped),
+            counted=dict(sum((Counter(manifest.counted) for manifest in manifests), Counter[str]())),
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class Documents:
     places: Counts
     own_ids: Strings | None = None  # what the documents are called; empty for one without
     held_out: NDArray[np.bool_] | None = None
+    counts: dict[str, Counts] = field(default_factory=dict)  # summed into `Manifest.counted`
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -41,8 +42,16 @@ class Documents:
         ends = self.ends[part] - first
         own_ids = None if self.own_ids is None else self.own_ids.between(start, stop)
         held_out = None if self.held_out is None else self.held_out[part]
+        counts = {kind: each[part] for kind, each in self.counts.items()}
         return Documents(
-            self.ids[first:last], ends, self.text_bytes[part], self.file, self.places[part], own_ids, held_out
+            self.ids[first:last],
+            ends,
+            self.text_bytes[part],
+            self.file,
+            self.places[part],
+            own_ids,
+            held_out,
+            counts,
         )
 
     def where(self, mask: NDArray[np.bool_]) -> Documents:
@@ -51,7 +60,10 @@ class Documents:
         lengths = np.diff(self.ends, prepend=0)
         ids, ends = self.ids[np.repeat(mask, lengths)], np.cumsum(lengths[mask])
         own_ids = None if self.own_ids is None else self.own_ids.where(mask)
-        return Documents(ids, ends, self.text_bytes[mask], self.file, self.places[mask], own_ids)
+        counts = {kind: each[mask] for kind, each in self.counts.items()}
+        return Documents(
+            ids, ends, self.text_bytes[mask], self.file, self.places[mask], own_ids, None, counts
+        )
 
 
 class _HashedFile:
@@ -92,6 +104,7 @@ class OpenShard:
         self._files: dict[str, _HashedFile] = {}
         self._splits: dict[str, _SplitTally] = {}
         self._skipped: Counter[str] = Counter()
+        self._counted: Counter[str] = Counter()
 
     def add(self, split: str, documents: Documents) -> None:
         if not len(documents):
@@ -109,6 +122,7 @@ class OpenShard:
         tally.documents += len(documents)
         tally.text_bytes += int(documents.text_bytes.sum(dtype=np.int64))
         tally.lengths += np.bincount(np.frexp(np.diff(documents.ends, prepend=0))[1], minlength=64)
+        self._counted += Counter({kind: int(each.sum()) for kind, each in documents.counts.items()})
         self.n_bytes += documents.ids.nbytes
         self.n_records += len(documents)
 
@@ -134,6 +148,7 @@ class OpenShard:
             skipped=dict(sorted(self._skipped.items())),
             first_fault=self.first_fault,
             files=dict(zip(files, stored, strict=True)),
+            counted=dict(sorted(self._counted.items())),
         )
 
     def abort(self) -> None:

@@ -24,6 +24,7 @@ from tokbin.progress import Journal
 from tokbin.storage import PathLike, locate
 from tokbin.write import publisher
 from tokbin.write.config import ErrorPolicy, WriterConfig
+from tokbin.write.findings import remarks
 from tokbin.write.heartbeat import heartbeat
 from tokbin.write.records import Gatherer, RunningHash
 from tokbin.write.result import WriteResult, WriteStats
@@ -217,6 +218,7 @@ class StreamWriter:
             raise DataError(
                 Code.TOO_MANY_SKIPPED, skipped, why, "mend them, or raise max_skip_ratio and resume"
             )
+        self._journal.note(*remarks(stats.counted, self._plan.settings))
         if stats.n_skipped:
             self._journal.note(Issue(Code.RECORDS_SKIPPED, "warning", f"{skipped}; {why}", stats.n_skipped))
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 from tokbin import native
-from tokbin.errors import Code, DataError, MissingFileError, StorageError
+from tokbin.errors import Code, MissingFileError, StorageError
 from tokbin.format.manifest import EMPTY, Cursor, Skip
 from tokbin.format.plan import EngineVersion, InputFile, Unit
 from tokbin.format.settings import Settings
@@ -16,6 +17,7 @@ from tokbin.inputs.reader import read_part
 from tokbin.storage import Location
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.recipe import Encoder, Recipe
+from tokbin.write.findings import nothing_usable
 from tokbin.write.holdout import held_out
 from tokbin.write.read_ahead import read_ahead
 from tokbin.write.shard_files import Documents, OpenShard
@@ -32,6 +34,7 @@ class BuildJob:
     roots: list[Location]
     settings: Settings
     recipe: Recipe
+    max_record: int = sys.maxsize
 
     @property
     def engine(self) -> EngineVersion | None:
@@ -44,7 +47,9 @@ class BuildJob:
 
     def part(self, unit: Unit, file: InputFile, done: int = 0) -> FilePart:
         start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
-        return FilePart(self.roots[file.root] / file.name, file.size, file.version, start, stop, done)
+        return FilePart(
+            self.roots[file.root] / file.name, file.size, file.version, start, stop, done, self.max_record
+        )
 
     def batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
         """Each batch, with its file's number in the unit and the unit's bytes read so far."""
@@ -61,7 +66,7 @@ class BuildJob:
                     bytes_before + min(max(batch.position, part.start), part.stop) - part.start,
                 )
             if fault and not is_usable:
-                raise nothing_usable(str(part.location), fault.place, fault.reason, fault.detail)
+                raise nothing_usable(str(part.location), fault, self.settings)
             bytes_before += file.size
 
 
@@ -102,17 +107,8 @@ class UnitWorker:
 def encode(encoder: Encoder, batch: Batch, file: int, settings: Settings) -> Documents:
     ids, ends = encoder.encode(batch.texts.data, batch.texts.offsets)
     mask = held_out(batch.texts, settings.valid) if settings.valid else None
-    return Documents(ids, ends, batch.texts.lengths, file, batch.places, batch.ids, mask)
+    return Documents(ids, ends, batch.texts.lengths, file, batch.places, batch.ids, mask, batch.counts)
 
 
 def _progress(shard: OpenShard, bytes_read: int) -> Report:
     return Report(bytes_read, None, shard.n_records, shard.n_faults, shard.first_fault)
-
-
-def nothing_usable(path: str, place: int, reason: str, detail: str) -> DataError:
-    fix = "mend the file or leave it out, or say what it is with --format"
-    if reason in ("no-field", "not-text"):
-        fix = "name the field that holds the text with --field"
-    return DataError(
-        Code.NO_USABLE_RECORD, f"{path} has no usable record", f"line {place + 1}: {detail}", fix
-    )

@@ -1,5 +1,6 @@
 """tokbin build"""
 
+import re
 import shlex
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -33,12 +34,25 @@ def command(
         str | None, Option(metavar="NAME", help="A tokenizer.json, its folder, or a Hub id.")
     ] = None,
     field: Annotated[
-        str | None, Option(metavar="KEY", help="The field with the text. [default: text]")
+        str | None, Option(metavar="KEY", help="The key with the text, as a.b if nested. [default: text]")
     ] = None,
     id_field: Annotated[str | None, Option(metavar="KEY", help="The field with a document's id.")] = None,
     pattern: Annotated[str | None, Option(metavar="GLOB", help="Take only these files of a folder.")] = None,
     format: Annotated[
-        str | None, Option(metavar="NAME", help="The files' format. [default: by name]")
+        str | None,
+        Option(metavar="NAME", help="jsonl, json, parquet, arrow, csv or text. [default: by name]"),
+    ] = None,
+    separator: Annotated[
+        str | None, Option(metavar="TEXT", help=r"Cut text files here; \n is a newline.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The files' encoding. [default: utf-8]")
+    ] = None,
+    keep_crlf: Annotated[
+        bool, Option("--keep-crlf", help="Leave CRLF in text and CSV files as it is.")
+    ] = False,
+    max_record: Annotated[
+        str | None, Option(metavar="SIZE", help="Refuse a longer record. [default: 256M]")
     ] = None,
     max_skipped: Annotated[
         float | None, Option(metavar="FRACTION", help="The share of bad records allowed. [default: 0.01]")
@@ -115,6 +129,10 @@ def command(
         id_field=id_field,
         pattern=pattern,
         format=format,
+        separator=separator and _unescaped(separator),
+        encoding=encoding,
+        keep_crlf=keep_crlf or None,
+        max_record=max_record,
         max_skipped=max_skipped,
         bos=bos or None,
         eos=False if no_eos else None,
@@ -138,6 +156,12 @@ def command(
         observer=console.observe,
     )
     console.finish(result, _summary(result))
+
+
+def _unescaped(text: str) -> str:
+    """A shell makes control characters hard to type."""
+    meant = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
+    return re.sub(r"\\([nrtf0\\])", lambda found: meant[found[1]], text)
 
 
 def _summary(result: "WriteResult | Estimate") -> list[str]:

@@ -69,7 +69,7 @@ nb::tuple scan_json_lines(const Bytes& padded, const nb::bytes& name, bool integ
     const nb::gil_scoped_release unlocked;
     lines = choose_instruction_set(portable).scan_json_lines(padded.data(), size, field, texts.data());
   }
-  return nb::make_tuple(to_numpy(lines.text_ends), to_numpy(lines.line_ends));
+  return nb::make_tuple(to_numpy(lines.text_ends), to_numpy(lines.line_ends), to_numpy(lines.respelled));
 }
 
 using Numbers = Array<const uint32_t, nb::ndim<1>>;

@@ -12,10 +12,11 @@ class JsonLine {
   JsonLine(const uint8_t* line, JsonField field, uint8_t* text) : at_(line), field_(field), out_(text) {}
 
   // Whether the line is one object with the field as a string. No method reads on past a newline.
-  bool parse() { return next() == '{' && object(0) && next() == '\n' && found_; }
+  bool parse() { return next() == '{' && object(0, field_.name) && next() == '\n' && found_; }
 
   const uint8_t* position() const { return at_; }
   uint8_t* text_end() const { return out_; }
+  bool is_respelled() const { return is_respelled_; }
 
  private:
   static constexpr int kDeepest = 64;
@@ -38,17 +39,47 @@ class JsonLine {
     return at_ != first;
   }
 
-  bool object(int depth) {
+  // Looks for `wanted`, if there is one, as inputs/fields.py does. Only one key may so much as resemble it.
+  bool object(int depth, std::optional<std::string_view> wanted) {
     ++at_;
     if (take_token('}')) return true;
+    bool is_taken = false, is_inexact = false, has_wide_key = false;
     do {
       const uint8_t* const key_end = next() == '"' ? string() : nullptr;
       if (!key_end || !take_token(':')) return false;
-      const bool wanted = depth == 0 && field_.name == std::string_view(reinterpret_cast<const char*>(out_),
-                                                                   bytes_between(out_, key_end));
-      if (!(wanted ? text() : value(depth + 1))) return false;
+      const std::string_view key(reinterpret_cast<const char*>(out_), bytes_between(out_, key_end));
+      const std::string_view start = wanted ? wanted->substr(0, wanted->find('.')) : key;
+      const bool is_whole = wanted && resembles(key, *wanted);
+      if (is_whole || (wanted && start.size() < wanted->size() && resembles(key, start))) {
+        if (std::exchange(is_taken, true)) return false;
+        is_inexact = key != (is_whole ? *wanted : start);
+        has_wide_key |= !is_ascii(key);
+        if (!(is_whole ? text()
+                       : next() == '{' && depth < kDeepest && object(depth + 1, wanted->substr(start.size() + 1)))) {
+          return false;
+        }
+      } else {
+        has_wide_key |= wanted && !is_ascii(key);
+        if (!value(depth + 1)) return false;
+      }
     } while (take_token(','));
-    return take_token('}');
+    is_respelled_ |= is_inexact;
+    // Outside ASCII, only Python knows which keys are alike.
+    return !(is_inexact && has_wide_key) && take_token('}');
+  }
+
+  static bool is_ascii(std::string_view key) {
+    return std::all_of(key.begin(), key.end(), [](char byte) { return (byte & 0x80) == 0; });
+  }
+
+  static bool resembles(std::string_view key, std::string_view name) {
+    for (std::string_view* each : {&key, &name}) {
+      while (!each->empty() && each->front() == ' ') each->remove_prefix(1);
+      while (!each->empty() && each->back() == ' ') each->remove_suffix(1);
+    }
+    const auto folded = [](char byte) { return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte; };
+    return std::equal(key.begin(), key.end(), name.begin(), name.end(),
+                      [&](char left, char right) { return folded(left) == folded(right); });
   }
 
   bool array(int depth) {
@@ -61,7 +92,6 @@ class JsonLine {
   }
 
   bool text() {
-    if (found_) return false;
     uint8_t* const end = next() == '"' ? string() : field_.may_be_integer ? integer() : nullptr;
     if (end) out_ = end;
     return found_ = end != nullptr;
@@ -77,7 +107,7 @@ class JsonLine {
   bool value(int depth) {
     switch (next()) {
       case '"': return string() != nullptr;
-      case '{': return depth < kDeepest && object(depth);
+      case '{': return depth < kDeepest && object(depth, std::nullopt);
       case '[': return depth < kDeepest && array(depth);
       case 't': return take_word("true");
       case 'f': return take_word("false");
@@ -173,16 +203,18 @@ class JsonLine {
   const uint8_t* at_;
   JsonField field_;
   uint8_t* out_;
-  bool found_ = false;
+  bool found_ = false, is_respelled_ = false;
 };
 
 template <class Block>
 JsonLines scan_json_lines(const uint8_t* data, size_t size, JsonField field, uint8_t* texts) {
-  JsonLines lines{{0}, {0}};
+  JsonLines lines{{0}, {0}, {}};
   const uint8_t* const end = data + size;
   for (const uint8_t* at = data; at < end;) {
     JsonLine<Block> line(at, field, texts + lines.text_ends.back());
-    lines.text_ends.push_back(line.parse() ? line.text_end() - texts : lines.text_ends.back());
+    const bool is_vouched = line.parse();
+    if (is_vouched && line.is_respelled()) lines.respelled.push_back(static_cast<int64_t>(lines.line_ends.size() - 1));
+    lines.text_ends.push_back(is_vouched ? line.text_end() - texts : lines.text_ends.back());
     at = line.position();
     if (*at != '\n') at = static_cast<const uint8_t*>(std::memchr(at, '\n', bytes_between(at, end)));
     lines.line_ends.push_back(++at - data);

@@ -46,6 +46,7 @@ struct JsonLines {
   static constexpr size_t kPadding = 2 * kBlockSize;
 
   std::vector<int64_t> text_ends, line_ends;
+  std::vector<int64_t> respelled;  // the lines whose key differs from the field in case or outer spaces
 };
 
 struct JsonField {

@@ -1,0 +1,87 @@
+"""A text file's content in UTF-8, whatever its compression, encoding and byte order mark."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import BinaryIO, NamedTuple
+
+from tokbin.errors import Code, DataError
+from tokbin.format import kinds
+from tokbin.format.settings import Settings
+from tokbin.inputs.batch import FilePart
+from tokbin.inputs.compression import decompressed
+from tokbin.inputs.impostors import HEAD_BYTES, check_head
+from tokbin.inputs.streams import chunks_of, stream_of
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",  # starts as UTF-16's does
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_UNMARKED_UTF16 = re.compile(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}")
+
+# A lone surrogate is invalid in UTF-8 too, so the record that holds such bytes is skipped like any other.
+codecs.register_error("tokbin-keep-invalid", lambda error: ("\udc00", getattr(error, "end", 0)))
+
+
+class Content(NamedTuple):
+    stream: BinaryIO  # just past any byte order mark
+    head: bytes  # the first that the stream will give
+    is_stored: bool  # the stream is the file itself, so it can seek and be read in ranges
+
+
+@contextmanager
+def content_of(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Content]:
+    with decompressed(stored, part) as stream:
+        head = stream.read(HEAD_BYTES)
+        mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
+        encoding = _MARKS.get(mark) or codecs.lookup(settings.encoding or "utf-8").name.removesuffix("-sig")
+        head = head[len(mark) :]
+        kind = kinds.format_of(part.location.name, settings) or ""
+        check_head(head, part.location, kind, may_be_web_page=settings.format == "text")
+        if encoding != "utf-8":
+            stream = stream_of(_transcoded(chain([head], chunks_of(stream)), encoding, part))
+            head = stream.read(HEAD_BYTES)
+        if not mark and head.count(0) > len(head) // 8 and _UNMARKED_UTF16.search(head):
+            why = "every other byte is zero, as in UTF-16 without a byte order mark"
+            raise _wrong_encoding(part, encoding, why, "pass --encoding utf-16-le or --encoding utf-16-be")
+        if stream is stored:
+            stored.seek(len(mark))
+        yield Content(stream if stream is stored else stream_of(iter([head]), stream), head, stream is stored)
+
+
+def _transcoded(chunks: Iterator[bytes], encoding: str, part: FilePart) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(encoding)("tokbin-keep-invalid")
+    is_unproven = not encoding.startswith("utf")
+    try:
+        for chunk in chunks:
+            if is_unproven and not chunk.isascii():
+                is_unproven = _may_be_utf8(chunk, encoding, part)
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+    except UnicodeError as error:  # "utf-16" itself needs a byte order mark
+        raise _wrong_encoding(part, encoding, str(error), "name another with --encoding") from None
+
+
+def _may_be_utf8(chunk: bytes, encoding: str, part: FilePart) -> bool:
+    """Most legacy encodings take any bytes, so a UTF-8 file among the others would come out garbled."""
+    try:
+        text = codecs.utf_8_decode(chunk.lstrip(bytes(range(0x80, 0xC0))))[0]
+    except UnicodeDecodeError:
+        return False
+    # Two-byte encodings make a character or two of valid UTF-8 by chance.
+    by_chance = 0 if len(b"\xc3\xa9\xd0\xb6".decode(encoding, "replace")) == 4 else 3
+    if len(text) - len(text.encode("ascii", "ignore")) > by_chance:
+        fix = "build the UTF-8 files without --encoding, then --append the others with it"
+        raise _wrong_encoding(part, encoding, "it is valid UTF-8", fix)
+    return True
+
+
+def _wrong_encoding(part: FilePart, encoding: str, why: str, fix: str) -> DataError:
+    return DataError(Code.WRONG_ENCODING, f"{part.location} is not in {encoding}", why, fix)

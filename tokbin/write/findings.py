@@ -1,0 +1,40 @@
+"""Words for what was found in the records: why one is unusable, and what was counted of the others."""
+
+from __future__ import annotations
+
+from tokbin.errors import Code, DataError, Issue
+from tokbin.format import kinds
+from tokbin.format.manifest import LONE_SURROGATE, RESPELLED_FIELD
+from tokbin.format.settings import Settings
+from tokbin.inputs.batch import Dropped
+
+_NAME_THE_FIELD = "name the field that holds the text with --field"
+FIXES = {
+    "no-field": _NAME_THE_FIELD,
+    "not-text": _NAME_THE_FIELD,
+    "invalid-utf8": "name the encoding with --encoding, such as cp1252 or gb18030",
+}
+
+_REMARKS = {
+    LONE_SURROGATE: (Code.TEXT_MENDED, "{count:,} lone surrogate(s), which UTF-8 cannot hold, became U+FFFD"),
+    RESPELLED_FIELD: (
+        Code.FIELD_RESPELLED,
+        "{count:,} record(s) have no {field!r}; a key that differs in case or outer spaces was taken",
+    ),
+}
+
+
+def remarks(counted: dict[str, int], settings: Settings) -> list[Issue]:
+    return [
+        Issue(code, "info", words.format(count=counted[kind], field=settings.field), counted[kind])
+        for kind, (code, words) in _REMARKS.items()
+        if kind in counted
+    ]
+
+
+def nothing_usable(path: str, first: Dropped, settings: Settings) -> DataError:
+    fix = FIXES.get(first.reason, "mend the file, or say what it is with --format")
+    why = f"{kinds.name_place(path, first.place, settings)}: {first.detail}".removeprefix(path).lstrip(":, ")
+    return DataError(
+        Code.NO_USABLE_RECORD, f"{path} has no usable record", why, f"{fix}; or leave it out with --pattern"
+    )

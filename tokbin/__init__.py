@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from tokbin.manage.repair import repair_source as repair_source
     from tokbin.manage.report import VerifyReport as VerifyReport
     from tokbin.manage.show import show_documents as show_documents
+    from tokbin.manage.skipped import skipped_records as skipped_records
     from tokbin.manage.verify import verify_source as verify_source
     from tokbin.progress import Progress as Progress
     from tokbin.read.batch import Batch as Batch
@@ -67,6 +68,7 @@ _MODULES = {
     "manage.repair": ["repair_source"],
     "manage.report": ["VerifyReport"],
     "manage.show": ["show_documents"],
+    "manage.skipped": ["skipped_records"],
     "manage.verify": ["verify_source"],
     "progress": ["Progress"],
     "read.batch": ["Batch"],

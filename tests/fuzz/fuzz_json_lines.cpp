@@ -14,7 +14,7 @@ std::vector<std::pair<std::string, std::string>> scan(bool portable, const std::
                                                       JsonField field, uint8_t padding) {
   std::vector<uint8_t> data(input.size() + JsonLines::kPadding, padding), texts(data.size(), padding);
   std::copy(input.begin(), input.end(), data.begin());
-  const auto [text_ends, line_ends] =
+  const auto [text_ends, line_ends, respelled] =
       choose_instruction_set(portable).scan_json_lines(data.data(), input.size(), field, texts.data());
   CHECK(text_ends.size() == line_ends.size() && line_ends.back() == static_cast<int64_t>(input.size()));
 
@@ -25,6 +25,12 @@ std::vector<std::pair<std::string, std::string>> scan(bool portable, const std::
                        std::string(&texts[text_ends[i - 1]], &texts[text_ends[i]]));
   }
   return lines;
+}
+
+std::string plainly(std::string key) {
+  key.erase(key.find_last_not_of(' ') + 1).erase(0, key.find_first_not_of(' '));
+  for (char& byte : key) byte = static_cast<char>(byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte);
+  return key;
 }
 
 void confirm(const std::string& line, JsonField field, const std::string& text) {
@@ -38,7 +44,18 @@ void confirm(const std::string& line, JsonField field, const std::string& text) 
   } catch (const nlohmann::json::out_of_range&) {
     return;  // a number too large for a double
   }
-  const auto& value = record.at(std::string(field.name));
+  // The fields here are in lower case, and the scanner takes a key only if no other is like it.
+  nlohmann::json value = record;
+  for (std::string rest(field.name); !rest.empty();) {
+    const std::string start = rest.substr(0, rest.find('.'));
+    std::vector<std::pair<std::string, nlohmann::json>> alike;
+    for (const auto& [key, inner] : value.items()) {
+      const std::string name = plainly(key);
+      if (name == rest || name == start) alike.emplace_back(rest.substr(std::min(rest.size(), name.size() + 1)), inner);
+    }
+    CHECK(value.is_object() && alike.size() == 1);
+    std::tie(rest, value) = alike[0];
+  }
   if (value.is_string()) return CHECK(value == text);
   CHECK(field.may_be_integer && value == nlohmann::json::parse(text) &&
         text.find_first_of(".eE") == text.npos);
@@ -59,7 +76,7 @@ std::string lines_from(const std::string& bytes) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string input = lines_from({data, data + size});
-  for (const JsonField field : {JsonField{"text", false}, JsonField{"id", true}}) {
+  for (const JsonField field : {JsonField{"text", false}, JsonField{"id", true}, JsonField{"id.text", false}}) {
     const auto lines = scan(false, input, field, '"');
     CHECK(lines == scan(true, input, field, '\\'));
     for (const auto& [line, text] : lines) {

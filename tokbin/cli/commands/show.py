@@ -10,6 +10,7 @@ EXAMPLES = (
     "tokbin show corpus/web",
     "tokbin show corpus/web 0 17 --tokens 0",
     "tokbin show corpus/web --random 5",
+    "tokbin show corpus/web --skipped",
 )
 
 
@@ -27,11 +28,19 @@ def command(
         int, Option(metavar="N", min=0, help="Show this many tokens of each; 0 for all.")
     ] = 200,
     ids: Annotated[bool, Option("--ids", help="Print ids and not text, which needs no tokenizer.")] = False,
+    skipped: Annotated[
+        bool, Option("--skipped", help="List the records that were unusable instead.")
+    ] = False,
 ) -> None:
     """Decode documents, and say where each came from."""
     import random
 
     source = tokbin.read_source(path, split)
+    if skipped:
+        records = list(tokbin.skipped_records(path, split))
+        listed = [f"{record.place}: {record.reason}: {record.detail}" for record in records]
+        context.obj.finish({"skipped": records}, listed or ["no record was skipped"])
+        return
     chosen = [*(indexes or ()), *random.sample(range(source.n_docs), min(at_random, source.n_docs))]
     shown = tokbin.show_documents(
         source, chosen or range(min(3, source.n_docs)), most_tokens=tokens or None, decode=not ids

@@ -44,6 +44,11 @@ class Code(StrEnum):
     NO_KERNEL = "TB-306"
     ENCODING_FAILED = "TB-307"
     ENGINES_DISAGREE = "TB-308"
+    BOS_LEFT_OUT = "TB-309"
+    TEXT_DROPPED = "TB-310"
+    SPECIAL_IN_TEXT = "TB-311"
+    UNKNOWN_TOKENS = "TB-312"
+    SPECIAL_DOUBLED = "TB-313"
     # 4xx: running, resuming and publishing a build
     SOURCE_EXISTS = "TB-401"
     BUILD_CHANGED = "TB-402"

@@ -112,3 +112,30 @@ def test_a_missing_path_is_not_looked_up_on_the_hub(tmp_path):
     for path in ["absent/tokenizer.json", str(tmp_path)]:
         with fails(ConfigError, Code.TOKENIZER_NOT_FOUND, "neither a file nor a folder"):
             fetch(path)
+
+
+@pytest.mark.parametrize("engine", ["native", "tokenizers"])
+def test_saved_truncation_and_padding_have_no_effect(tmp_path, tiny, engine):
+    truncation = {"max_length": 3, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+    padding = {"strategy": {"Fixed": 64}, "direction": "Right", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 1, "pad_type_id": 0, "pad_token": "<s>"}
+    tokenizer = edited(tiny, tmp_path, truncation=truncation, padding=padding)
+    tokbin.build(
+        tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", ["a", "aaaaa"]), tokenizer, engine=engine
+    )
+    assert documents(tmp_path / "out") == [[66, 0], [66, 66, 66, 66, 66, 0]]
+
+
+@pytest.mark.parametrize("engine", ["auto", "tokenizers"])
+def test_dropout_is_refused(folder_with, engine):
+    with fails(ConfigError, Code.BAD_TOKENIZER, "dropout", "null"):
+        prepare(fetch(folder_with(model={"dropout": 0.1})), Settings(), engine)
+
+
+@pytest.mark.parametrize("engine", ["native", "tokenizers"])
+@pytest.mark.parametrize(("largest", "dtype"), [(65_535, "uint16"), (65_536, "uint32"), (70_000, "uint32")])
+def test_the_width_follows_the_largest_id(tmp_path, folder_with, engine, largest, dtype):
+    folder = folder_with(model={"vocab": {"</s>": 0, "a": largest}, "merges": []}, added_tokens=[])
+    tokbin.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", ["aa"]), folder, engine=engine)
+    assert tokbin.read_source(tmp_path / "out").dtype == dtype
+    assert documents(tmp_path / "out") == [[largest, largest, 0]]

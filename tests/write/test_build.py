@@ -26,6 +26,15 @@ def test_documents_are_exact_and_in_order_however_they_are_cut(tmp_path, data, t
     assert stats.n_text_bytes == sum(len(text.encode()) for text in texts)
 
 
+@pytest.mark.parametrize("engine", ["native", "tokenizers"])
+def test_an_actor_reads_a_special_string_as_text(tmp_path, tiny, local_ray, engine):
+    path = write_jsonl(tmp_path / "a.jsonl", ["a<|endoftext|>b"])
+    result = tokbin.build(tmp_path / "out", path, tiny, engine=engine, executor="ray", workers=1)
+    [ids] = documents(tmp_path / "out")
+    assert result.executor == "ray" and result.engine.startswith(engine)
+    assert [ids] == expected_ids(tiny, ["a<|endoftext|>b"]) and ids.index(0) == len(ids) - 1
+
+
 def test_shards_do_not_depend_on_how_the_build_ran(tmp_path, data, tiny, bucket, local_ray, monkeypatch):
     write_bytes(data / "f.jsonl", b'{"text": "a"}\nbroken\n\n{"text": ""}\n{"text": "b c d e f"}\n' * 150)
     upload(data, f"{bucket}/raw")

@@ -16,6 +16,11 @@ EMPTY = "empty"  # the one reason for leaving a record out that is no fault
 # What is counted of the documents that are written.
 LONE_SURROGATE = "lone-surrogate"  # characters that became U+FFFD
 RESPELLED_FIELD = "respelled-field"  # documents whose key differs from --field in case or outer spaces
+EOS_IN_TEXT = "eos-in-text"  # EOS ids that plain text became
+SPECIAL_IN_TEXT = "special-in-text"  # other special ids that plain text became
+UNKNOWN_TOKEN = "unknown-token"
+DOUBLED_BOS = "doubled-bos"  # documents whose text, with --parse-special, begins with the BOS put before it
+DOUBLED_EOS = "doubled-eos"
 
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 

@@ -17,7 +17,15 @@ from tokbin.errors import Code, ConfigError, MissingFileError, bad_argument, nee
 from tokbin.storage import Location, concurrently, locate
 
 MAIN_FILE = "tokenizer.json"
-CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", "config.json")  # most trusted first
+_MODEL_CONFIGS = ("config.json", "generation_config.json")
+_CHAT_TEMPLATE = "chat_template.jinja"
+# The most trusted come first.
+CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE)
+_SEQUENCE_KEYS = {
+    "normalizer": "normalizers",
+    "pre_tokenizer": "pretokenizers",
+    "post_processor": "processors",
+}
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
 
@@ -27,6 +35,7 @@ class TokenizerFiles:
     name: str
     data: bytes
     configs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_stored: bool = False  # with a build, so that its config names the BOS and EOS that were chosen
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -34,6 +43,21 @@ class TokenizerFiles:
         if not isinstance(spec.get("model"), dict):
             raise unusable(self.name, 'it has no "model", so it is some other JSON file')
         return spec
+
+    @property
+    def special_tokens(self) -> list[str]:
+        return [entry["content"] for entry in self.spec.get("added_tokens") or () if entry.get("special")]
+
+    def steps(self, part: str) -> list[dict[str, Any]]:
+        """Of the normalizer, pre_tokenizer or post_processor, with each Sequence opened."""
+
+        def opened(step: object) -> list[dict[str, Any]]:
+            if not isinstance(step, dict):
+                return []
+            inner = step.get(_SEQUENCE_KEYS[part])
+            return [each for one in inner for each in opened(one)] if isinstance(inner, list) else [step]
+
+        return opened(self.spec.get(part))
 
 
 def unusable(name: str, why: str, fix: str = "give a tokenizer.json, its folder or a Hub id") -> ConfigError:
@@ -50,11 +74,11 @@ def fetch(tokenizer: object) -> TokenizerFiles:
     location = locate(tokenizer)
     if location.stat():
         folder = location.parent
-        if location.name != MAIN_FILE:  # then config.json's bare ids may be another tokenizer's
+        if location.name != MAIN_FILE:  # then a model's bare ids may be another tokenizer's
             return _gather(
                 location.name,
                 location.read(),
-                lambda name: _read(folder / name) if name != "config.json" else None,
+                lambda name: _read(folder / name) if name not in _MODEL_CONFIGS else None,
             )
         return _gather(folder.name, location.read(), lambda name: _read(folder / name))
     if data := _read(location / MAIN_FILE):
@@ -107,7 +131,13 @@ def _read(location: Location) -> bytes | None:
 
 def _gather(name: str, data: bytes, read: Callable[[str], bytes | None]) -> TokenizerFiles:
     found = zip(CONFIG_FILES, concurrently(read, CONFIG_FILES), strict=True)
-    configs = {file: _parse(content, f"{name} ({file})") for file, content in found if content}
+    configs = {
+        file: {"chat_template": content.decode(errors="replace")}
+        if file == _CHAT_TEMPLATE
+        else _parse(content, f"{name} ({file})")
+        for file, content in found
+        if content
+    }
     return TokenizerFiles(name, data.removeprefix(b"\xef\xbb\xbf"), configs)
 
 

@@ -17,13 +17,14 @@ from tokbin.format.meta import Vocabulary
 from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
 from tokbin.native.strings import Strings
-from tokbin.tokenizer import agreement, reference, special
+from tokbin.tokenizer import agreement, coverage, reference, special
 from tokbin.tokenizer.files import TokenizerFiles, unusable
 from tokbin.tokenizer.fingerprint import fingerprint
 from tokbin.tokenizer.native_engine import NativeEngine
 from tokbin.tokenizer.pipeline import Declined, Pipeline, recognise
 from tokbin.tokenizer.probe import probe_texts
 from tokbin.tokenizer.reference import Reference
+from tokbin.tokenizer.strays import Strays
 
 ENGINES = ("auto", "native", "tokenizers")
 
@@ -41,6 +42,7 @@ class Recipe:
     files: dict[str, bytes]  # as stored with a build
     parse_special: bool
     pipeline: Pipeline | None  # None runs on `tokenizers`
+    strays: Strays
     issues: list[Issue]
     _library: Reference | None = field(default=None, repr=False)
     _kernel: NativeEngine | None = field(default=None, repr=False)
@@ -110,11 +112,10 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     stored = {names.TOKENIZER: files.data, names.TOKENIZER_CONFIG: json.dumps(config, indent=1).encode()}
 
     pipeline, engine_issue = _choose_engine(files, settings, engine)
-    issues = [
-        Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", f"{role.upper()} is {token!r} (id {number}), by {reason}")
-        for role, (token, number, reason) in chosen.items()
-    ]
-    recipe = Recipe(vocabulary, stored, settings.parse_special, pipeline, [engine_issue, *issues], library)
+    issues = [engine_issue, *(issue for choice in chosen.values() for issue in choice.issues)]
+    issues += ([] if settings.bos else special.bos_left_out(files)) + coverage.dropped_text(files)
+    strays = Strays.of(files, ids, vocabulary, parse_special=settings.parse_special)
+    recipe = Recipe(vocabulary, stored, settings.parse_special, pipeline, strays, issues, library)
     if pipeline is not None and (difference := _probe(recipe, probe_texts(files.spec))):
         document = f"the probe text for {files.name}"
         if agreement.IS_BINDING:

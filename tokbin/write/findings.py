@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from tokbin.errors import Code, DataError, Issue
 from tokbin.format import kinds
-from tokbin.format.manifest import LONE_SURROGATE, RESPELLED_FIELD
+from tokbin.format.manifest import (
+    DOUBLED_BOS,
+    DOUBLED_EOS,
+    EOS_IN_TEXT,
+    LONE_SURROGATE,
+    RESPELLED_FIELD,
+    SPECIAL_IN_TEXT,
+    UNKNOWN_TOKEN,
+)
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Dropped
 
@@ -21,12 +29,33 @@ _REMARKS = {
         Code.FIELD_RESPELLED,
         "{count:,} record(s) have no {field!r}; a key that differs in case or outer spaces was taken",
     ),
+    UNKNOWN_TOKEN: (Code.UNKNOWN_TOKENS, "{count:,} piece(s) of text became the unknown token"),
+    SPECIAL_IN_TEXT: (Code.SPECIAL_IN_TEXT, "the tokenizer made {count:,} special id(s) of plain text"),
+    EOS_IN_TEXT: (
+        Code.SPECIAL_IN_TEXT,
+        "the tokenizer made {count:,} EOS id(s) of plain text, so a trainer that looks for EOS will cut "
+        "documents there; remove that text, or name another token with --eos-token",
+    ),
+    DOUBLED_BOS: (
+        Code.SPECIAL_DOUBLED,
+        "{count:,} document(s) begin with BOS already, and now have two; if all do, leave out --bos",
+    ),
+    DOUBLED_EOS: (
+        Code.SPECIAL_DOUBLED,
+        "{count:,} document(s) end in EOS already, and now have two; if all do, pass --no-eos",
+    ),
 }
+_WARNINGS = (EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
 
 
 def remarks(counted: dict[str, int], settings: Settings) -> list[Issue]:
     return [
-        Issue(code, "info", words.format(count=counted[kind], field=settings.field), counted[kind])
+        Issue(
+            code,
+            "warning" if kind in _WARNINGS else "info",
+            words.format(count=counted[kind], field=settings.field),
+            counted[kind],
+        )
         for kind, (code, words) in _REMARKS.items()
         if kind in counted
     ]

@@ -107,4 +107,4 @@ def stored_tokenizer(source: Location, plan: Plan) -> TokenizerFiles:
         name: read_checked(source / plan.name / name, sha) for name, (_, sha) in plan.tokenizer_files.items()
     }
     configs = {"tokenizer_config.json": json.loads(stored[names.TOKENIZER_CONFIG])}
-    return TokenizerFiles(plan.vocabulary.name, stored[names.TOKENIZER], configs)
+    return TokenizerFiles(plan.vocabulary.name, stored[names.TOKENIZER], configs, is_stored=True)

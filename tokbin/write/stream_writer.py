@@ -168,7 +168,8 @@ class StreamWriter:
             self._sampler.see(batch, 0)
             with _naming_the_document():
                 self._spot_check.judge(0, self._sampler.take())
-            self._shards += self._writer.add(encode(self._encoder, batch, 0, self._plan.settings), skips)
+            documents = encode(self._encoder, self._recipe.strays, batch, 0, self._plan.settings)
+            self._shards += self._writer.add(documents, skips)
         self._is_over = False
         return records.end
 

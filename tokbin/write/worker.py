@@ -17,6 +17,7 @@ from tokbin.inputs.reader import read_part
 from tokbin.storage import Location
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.recipe import Encoder, Recipe
+from tokbin.tokenizer.strays import Strays
 from tokbin.write.findings import nothing_usable
 from tokbin.write.holdout import held_out
 from tokbin.write.read_ahead import read_ahead
@@ -94,7 +95,7 @@ class UnitWorker:
         with writer, closing(batches):
             for file, batch, bytes_read in batches:
                 sampler.see(batch, file)
-                documents = encode(self._encoder, batch, file, job.settings)
+                documents = encode(self._encoder, job.recipe.strays, batch, file, job.settings)
                 for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
                     yield Report(bytes_read, committed, samples=sampler.take())
                 stop = Cursor(file, batch.end)
@@ -104,10 +105,11 @@ class UnitWorker:
         yield Report(task.unit.size, committed)
 
 
-def encode(encoder: Encoder, batch: Batch, file: int, settings: Settings) -> Documents:
+def encode(encoder: Encoder, strays: Strays, batch: Batch, file: int, settings: Settings) -> Documents:
     ids, ends = encoder.encode(batch.texts.data, batch.texts.offsets)
     mask = held_out(batch.texts, settings.valid) if settings.valid else None
-    return Documents(ids, ends, batch.texts.lengths, file, batch.places, batch.ids, mask, batch.counts)
+    counts = batch.counts | strays.count(batch.texts, ids, ends)
+    return Documents(ids, ends, batch.texts.lengths, file, batch.places, batch.ids, mask, counts)
 
 
 def _progress(shard: OpenShard, bytes_read: int) -> Report:

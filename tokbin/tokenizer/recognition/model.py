@@ -20,7 +20,7 @@ _PLAIN: dict[str, tuple[object, ...]] = {
     "end_of_word_suffix": (None, ""),
 }
 _OPTIONS = {"type", "vocab", "merges", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges", *_PLAIN}
-_IN_UTF8 = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
+IN_UTF8 = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
 
 
 def byte_alphabet() -> list[str]:
@@ -55,7 +55,7 @@ def byte_level_model(model: dict[str, Any]) -> Model:
     vocab, alphabet = model["vocab"], byte_alphabet()
     byte_ids = np.array([vocab.get(character, NO_ID) for character in alphabet], np.uint32)
     replaces_missing = model.get("unk_token") is not None or model.get("byte_fallback")
-    if replaces_missing and (missing := np.count_nonzero(byte_ids[_IN_UTF8] == NO_ID)):
+    if replaces_missing and (missing := np.count_nonzero(byte_ids[IN_UTF8] == NO_ID)):
         raise Declined(f"it replaces {missing} bytes that have no token, by unk_token or byte_fallback")
 
     tokens = [token for token in vocab if token]
@@ -83,7 +83,7 @@ def character_model(model: dict[str, Any], *, splits_at_spaces: bool) -> Model:
         raise Declined("its model merges characters, but has no byte_fallback")
     if model.get("ignore_merges"):
         raise Declined("its model merges characters, but sets ignore_merges")
-    fallbacks = {byte: f"<0x{byte:02X}>" for byte in _IN_UTF8 if byte >= 0x80 or chr(byte) not in vocab}
+    fallbacks = {byte: f"<0x{byte:02X}>" for byte in IN_UTF8 if byte >= 0x80 or chr(byte) not in vocab}
     spelled = {byte: chr(byte) for byte in range(0x80)} | fallbacks | {ord(" "): SPACE_MARK}
     if absent := [token for token in spelled.values() if token not in vocab]:
         raise Declined(f"its vocabulary has no {absent[0]}")

@@ -70,6 +70,17 @@ def test_repair_makes_just_the_damaged_shards_again(tmp_path, source, tiny, cli)
     assert tokbin.verify_source(source).ok
 
 
+def test_repair_needs_the_same_tokens_but_not_the_same_words(source, monkeypatch):
+    before = shard_hashes(source)
+    monkeypatch.setattr("tokbin.inputs.json_record._why_not_json", lambda line: "worded otherwise")
+    flip(next(source.glob("*/*-00000-00.bin")))
+    tokbin.repair_source(source)
+    assert shard_hashes(source) == before
+    flip(next(source.glob("*/00000-00.skipped.jsonl")))
+    with fails(IntegrityError, Code.CANNOT_REPAIR, "other bytes"):
+        tokbin.repair_source(source)
+
+
 def test_repair_installs_nothing_that_does_not_match(tmp_path, source):
     flip(path := min(source.glob("*/train-*.bin")))
     damaged = shutil.copy(path, tmp_path / "damaged")

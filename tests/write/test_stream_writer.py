@@ -155,6 +155,6 @@ def test_jsonl_and_txt_dir(tmp_path):
     write_bytes(tmp_path / "sub/a.jsonl", b'{"body": "a"}\n\n{"body": ""}\nbroken\n')
     write_bytes(tmp_path / "b.txt", b"as is\r\n")
     docs = tokbin.jsonl(tmp_path, "body")
-    skip = SkipDocument("sub/a.jsonl:3", "the line is not one valid JSON value")
+    skip = SkipDocument("sub/a.jsonl:3", "the record is not one valid JSON value")
     assert list(docs) == list(docs) == [("sub/a.jsonl:0", "a"), ("sub/a.jsonl:2", ""), skip]
     assert list(tokbin.txt_dir(tmp_path)) == [("b.txt", b"as is\r\n")]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokbin.errors import Code, IntegrityError, needs_extra
 from tokbin.format import names, records
-from tokbin.format.manifest import read_manifest
+from tokbin.format.manifest import Manifest, read_manifest
 from tokbin.format.meta import PublishedBuild, read_meta
-from tokbin.format.plan import InputFile, Plan, read_plan
+from tokbin.format.plan import InputFile, Plan, StoredFile, read_checked, read_plan
 from tokbin.manage.verify import Check
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
@@ -99,15 +99,31 @@ def _remake(source: Location, build: PublishedBuild, plan: Plan, job: BuildJob, 
         if number := int(shard.partition("-")[2]):
             task = task._replace(shard_number=number, start=read_manifest(source, build, index - 1).stop)
         with closing(worker.run(task)) as reports:
-            manifest, sha256 = next(report.committed for report in reports if report.committed)
-        if sha256 != build.manifest_sha256[index]:
+            manifest, _ = next(report.committed for report in reports if report.committed)
+        path = folder / names.manifest_file(shard)
+        data = _recorded_manifest(path, manifest, build.manifest_sha256[index])
+        recorded = records.parse(Manifest, data, path).files if data else {}
+        remade = {name: file for name, file in recorded.items() if manifest.files.get(name) == file}
+        # Another release may word the skip log otherwise, which matters only if that is what was lost.
+        if not data or not all(_is_whole(folder / name, recorded[name]) for name in recorded.keys() - remade):
             inputs = ", ".join(map(plan.path_of, task.files[:3]))
-            raise _cannot(
-                folder / names.manifest_file(shard), f"{inputs} now gives other bytes than were recorded"
-            )
-        for name, file in manifest.files.items():
+            raise _cannot(path, f"{inputs} now gives other bytes than were recorded")
+        for name, file in remade.items():
             (folder / name).copy_from(job.build / name, file.size)
-        (folder / names.manifest_file(shard)).write(records.dump(manifest))
+        path.write(data)
+
+
+def _recorded_manifest(path: Location, remade: Manifest, sha256: str) -> bytes | None:
+    """The stored one if it is whole, or else the new one, with or without the key that older ones lack."""
+    without_counts = {name: value for name, value in vars(remade).items() if name != "counted"}
+    spellings = [path.read() if path.stat() else b"", records.dump(remade), records.dump(without_counts)]
+    return next((data for data in spellings if records.sha256(data) == sha256), None)
+
+
+def _is_whole(path: Location, file: StoredFile) -> bool:
+    with suppress(IntegrityError):
+        return read_checked(path, file.sha256) is not None
+    return False
 
 
 def _as_it_is_now(plan: Plan, file: InputFile) -> InputFile:

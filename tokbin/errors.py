@@ -35,6 +35,8 @@ class Code(StrEnum):
     RECORD_TOO_LONG = "TB-213"
     TEXT_MENDED = "TB-214"
     FIELD_RESPELLED = "TB-215"
+    NO_SEPARATOR = "TB-216"
+    EMPTY_FILES = "TB-217"
     # 3xx: tokenizers
     TOKENIZER_NOT_FOUND = "TB-301"
     BAD_TOKENIZER = "TB-302"

@@ -93,3 +93,11 @@ def test_lines_that_end_in_cr_are_named(tmp_path, tiny):
     path = write_bytes(tmp_path / "a.jsonl", b'{"text": "a"}\r{"text": "b"}\r')
     with fails(DataError, Code.NO_USABLE_RECORD, "CR alone"):
         tokbin.build(tmp_path / "out", path, tiny)
+
+
+def test_files_that_are_empty_or_lack_the_separator_give_warnings(tmp_path, tiny):
+    for name, data in {"a.txt": b"a\r\rb", "b.txt": b"a\n\nbbbbbbbbbbbbbbbbbbbbb", "c.jsonl": b""}.items():
+        write_bytes(tmp_path / "in" / name, data)
+    result = tokbin.build(tmp_path / "out", tmp_path / "in", tiny, separator="\n\n", unit_size=5)
+    warnings = [(issue.code, issue.count) for issue in result.issues if issue.level == "warning"]
+    assert warnings == [(Code.EMPTY_FILES, 1), (Code.NO_SEPARATOR, 1)]

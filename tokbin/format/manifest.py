@@ -15,6 +15,7 @@ EMPTY = "empty"  # the one reason for leaving a record out that is no fault
 
 # What is counted of the documents that are written.
 LONE_SURROGATE = "lone-surrogate"  # characters that became U+FFFD
+NO_SEPARATOR = "no-separator"  # text files that --separator did not cut
 RESPELLED_FIELD = "respelled-field"  # documents whose key differs from --field in case or outer spaces
 EOS_IN_TEXT = "eos-in-text"  # EOS ids that plain text became
 SPECIAL_IN_TEXT = "special-in-text"  # other special ids that plain text became

@@ -101,6 +101,10 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
         inputs.issues.append(
             Issue(Code.FILES_LEFT_OUT, "warning" if is_warning else "info", message, len(files))
         )
+    # An empty text file is an empty record, and is counted as one.
+    if empty := [f.name for f in inputs.files if not f.size and not kinds.is_one_document(f.name, settings)]:
+        message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {_some(empty)}"
+        inputs.issues.append(Issue(Code.EMPTY_FILES, "warning", message, len(empty)))
     return inputs
 
 

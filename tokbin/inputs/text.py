@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import numpy as np
+
+from tokbin.format.manifest import NO_SEPARATOR
 from tokbin.format.settings import Settings
 from tokbin.inputs import batch
 from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
@@ -26,9 +29,12 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         else:
             chunks = chunks_of(stream)
         place = 0
-        for documents in _cut(chunks if settings.keep_crlf else _without_crlf(chunks), separator, part):
+        for documents, is_uncut in _cut(
+            chunks if settings.keep_crlf else _without_crlf(chunks), separator, part
+        ):
             texts, invalid = Strings.of(documents).without_invalid()
-            yield Batch.of(texts, place, dict.fromkeys(invalid, INVALID_UTF8))
+            counts = {NO_SEPARATOR: np.ones(1, np.int64)} if is_uncut else {}
+            yield Batch.of(texts, place, dict.fromkeys(invalid, INVALID_UTF8), None, counts)
             place += len(documents)
 
 
@@ -41,7 +47,10 @@ def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
-def _cut(chunks: Iterator[bytes], separator: bytes | None, part: FilePart) -> Iterator[list[bytes]]:
+def _cut(
+    chunks: Iterator[bytes], separator: bytes | None, part: FilePart
+) -> Iterator[tuple[list[bytes], bool]]:
+    """Some documents at a time, and whether the file lacks the separator that it should have."""
     held, count = bytearray(), 0
     for chunk in chunks:
         searched = max(len(held) - len(separator or b""), 0)
@@ -53,13 +62,13 @@ def _cut(chunks: Iterator[bytes], separator: bytes | None, part: FilePart) -> It
                 count += [len(document) > part.max_record for document in documents].index(True)
                 raise part.too_long("document", count)
             count += len(documents)
-            yield [_trimmed(document) for document in documents]
+            yield [_trimmed(document) for document in documents], False
         if len(held) > part.max_record + len(separator or b""):
             raise part.too_long("document", count, "cut the file with --separator")
     if separator is None:
-        yield [bytes(held)]
+        yield [bytes(held)], False
     elif last := _trimmed(bytes(held)):
-        yield [last]
+        yield [last], not (count or part.start)
 
 
 def _trimmed(document: bytes) -> bytes:

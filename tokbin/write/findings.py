@@ -9,6 +9,7 @@ from tokbin.format.manifest import (
     DOUBLED_EOS,
     EOS_IN_TEXT,
     LONE_SURROGATE,
+    NO_SEPARATOR,
     RESPELLED_FIELD,
     SPECIAL_IN_TEXT,
     UNKNOWN_TOKEN,
@@ -29,6 +30,10 @@ _REMARKS = {
         Code.FIELD_RESPELLED,
         "{count:,} record(s) have no {field!r}; a key that differs in case or outer spaces was taken",
     ),
+    NO_SEPARATOR: (
+        Code.NO_SEPARATOR,
+        "{count:,} text file(s) do not hold the separator {separator!r}, and became one document each",
+    ),
     UNKNOWN_TOKEN: (Code.UNKNOWN_TOKENS, "{count:,} piece(s) of text became the unknown token"),
     SPECIAL_IN_TEXT: (Code.SPECIAL_IN_TEXT, "the tokenizer made {count:,} special id(s) of plain text"),
     EOS_IN_TEXT: (
@@ -45,7 +50,7 @@ _REMARKS = {
         "{count:,} document(s) end in EOS already, and now have two; if all do, pass --no-eos",
     ),
 }
-_WARNINGS = (EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
+_WARNINGS = (NO_SEPARATOR, EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
 
 
 def remarks(counted: dict[str, int], settings: Settings) -> list[Issue]:
@@ -53,7 +58,7 @@ def remarks(counted: dict[str, int], settings: Settings) -> list[Issue]:
         Issue(
             code,
             "warning" if kind in _WARNINGS else "info",
-            words.format(count=counted[kind], field=settings.field),
+            words.format(count=counted[kind], field=settings.field, separator=settings.separator),
             counted[kind],
         )
         for kind, (code, words) in _REMARKS.items()

@@ -1,36 +1,24 @@
+"""What is Parquet's own. test_columns.py has what it shares with Arrow."""
+
+import gzip
 import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
-from support import fails
+from support import fails, make_texts
 
 from tokbin import DataError
 from tokbin.errors import Code
 
 
-@pytest.mark.parametrize(
-    "kind", [pa.string(), pa.large_string(), pa.binary(), pa.dictionary(pa.int32(), pa.string())]
-)
-def test_each_row_is_read_once_wherever_the_file_is_cut(tmp_path, read, texts, kind):
+def test_only_the_named_leaf_is_read(tmp_path, read):
     path = tmp_path / "a.parquet"
-    column = pa.array([None, "", *texts]).cast(kind)
-    pq.write_table(pa.table({"n": range(len(column)), "text": column}), path, row_group_size=17)
-    expected = dict(enumerate([("empty",), ("empty",), *texts]))
-    for count in (0, 3, 40):
-        assert read(path, random.Random(count).sample(range(path.stat().st_size), count)) == expected
-
-
-def test_a_row_that_is_not_utf8_is_skipped(tmp_path, read):
-    pq.write_table(pa.table({"text": [b"a", b"\xff", b"b"]}), tmp_path / "a.parquet")
-    assert read(tmp_path / "a.parquet") == {0: "a", 1: ("invalid-utf8",), 2: "b"}
-
-
-@pytest.mark.parametrize("field", ["text", "n"])
-def test_a_wrong_field_lists_the_columns(tmp_path, read, field):
-    pq.write_table(pa.table({"n": [1], "body": ["a"]}), tmp_path / "a.parquet")
-    with fails(DataError, Code.NO_USABLE_RECORD, "'body' (string)", "--field"):
-        read(tmp_path / "a.parquet", field=field)
+    table = pa.table({"meta": [{"body": "a", "html": "<p>spoilt</p>"}]})
+    pq.write_table(table, path, compression="none", write_statistics=False, write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"spoilt", b"SPOILT"))
+    assert read(path, field="meta.body") == {0: "a"}
+    with fails(DataError, Code.UNREADABLE_INPUT, path, "damaged"):
+        read(path, field="meta.html")
 
 
 def test_a_truncated_file_is_named(data, read):
@@ -38,3 +26,37 @@ def test_a_truncated_file_is_named(data, read):
     path.write_bytes(path.read_bytes()[:-100])
     with fails(DataError, Code.UNREADABLE_INPUT, path):
         read(path)
+
+
+def test_a_name_that_ends_in_gz(tmp_path, read):
+    path = tmp_path / "a.parquet.gz"
+    pq.write_table(pa.table({"text": ["a"]}), path, compression="gzip")
+    assert read(path) == {0: "a"}
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with fails(DataError, Code.UNREADABLE_INPUT, path, "decompress it"):
+        read(path)
+
+
+def test_a_damaged_schema_does_not_abort_the_process(tmp_path, read):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"text": ["a", None]}), path)
+    optional, required = b"\x25\x02\x18\x04text", b"\x25\x00\x18\x04text"
+    path.write_bytes(path.read_bytes().replace(optional, required))
+    with fails(DataError, Code.UNREADABLE_INPUT, path):
+        read(path)
+
+
+def test_damage_ends_in_an_error_or_the_right_texts(tmp_path, read):
+    path, texts, rng = tmp_path / "a.parquet", make_texts(12, longest=4), random.Random(0)
+    table = pa.table({"meta": [{"body": text} for text in texts]})
+    pq.write_table(table, path, row_group_size=5, write_page_checksum=True, store_schema=False)
+    whole, n_refused = path.read_bytes(), 0
+    for _ in range(200):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole))] ^= 1 << rng.randrange(8)
+        path.write_bytes(damaged)
+        try:
+            assert read(path, [len(whole) // 3], field="meta.body") == dict(enumerate(texts))
+        except DataError:
+            n_refused += 1
+    assert 50 < n_refused < 200

@@ -62,14 +62,14 @@ def _transcoded(chunks: Iterator[bytes], encoding: str, part: FilePart) -> Itera
     try:
         for chunk in chunks:
             if is_unproven and not chunk.isascii():
-                is_unproven = _may_be_utf8(chunk, encoding, part)
+                is_unproven = may_be_utf8(chunk, encoding, part)
             yield decoder.decode(chunk).encode(errors="surrogatepass")
         yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
     except UnicodeError as error:  # "utf-16" itself needs a byte order mark
         raise _wrong_encoding(part, encoding, str(error), "name another with --encoding") from None
 
 
-def _may_be_utf8(chunk: bytes, encoding: str, part: FilePart) -> bool:
+def may_be_utf8(chunk: bytes, encoding: str, part: FilePart) -> bool:
     """Most legacy encodings take any bytes, so a UTF-8 file among the others would come out garbled."""
     try:
         text = codecs.utf_8_decode(chunk.lstrip(bytes(range(0x80, 0xC0))))[0]

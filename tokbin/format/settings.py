@@ -37,6 +37,7 @@ class Settings:
     separator: str | None = None
     encoding: str | None = None
     keep_crlf: bool = False
+    quoting: str | None = None
 
     def __post_init__(self) -> None:
         if not names.SPLIT_PATTERN.fullmatch(self.split):
@@ -45,6 +46,8 @@ class Settings:
             raise bad_argument("--valid", self.valid, "a fraction between 0 and 1, taken from another split")
         if self.dtype not in (None, "uint8", "uint16", "uint32"):
             raise bad_argument("dtype", self.dtype, "uint16 or uint32")
+        if self.quoting not in (None, "csv", "none"):
+            raise bad_argument("--quoting", self.quoting, "csv or none")
         if self.separator and "\r" in self.separator and not self.keep_crlf:
             raise bad_argument("--separator", self.separator, "without CR, or given with --keep-crlf")
         for role, wanted, token in (("bos", self.bos, self.bos_token), ("eos", self.eos, self.eos_token)):

@@ -24,6 +24,7 @@ _INHERITED = (
     "separator",
     "encoding",
     "keep_crlf",
+    "quoting",
     "bos",
     "eos",
     "bos_token",

@@ -51,6 +51,10 @@ def command(
     keep_crlf: Annotated[
         bool, Option("--keep-crlf", help="Leave CRLF in text and CSV files as it is.")
     ] = False,
+    quoting: Annotated[
+        str | None,
+        Option(metavar="csv|none", help="Whether CSV and TSV fields are quoted. [default: detected]"),
+    ] = None,
     max_record: Annotated[
         str | None, Option(metavar="SIZE", help="Refuse a longer record. [default: 256M]")
     ] = None,
@@ -132,6 +136,7 @@ def command(
         separator=separator and _unescaped(separator),
         encoding=encoding,
         keep_crlf=keep_crlf or None,
+        quoting=quoting,
         max_record=max_record,
         max_skipped=max_skipped,
         bos=bos or None,

@@ -1,0 +1,164 @@
+"""CSV, a row at a time. This defines the result; csv_scan.py takes the blocks on which it cannot differ.
+
+Many files, TSV above all, are written with no quoting, and reading one as quoted loses its quotation marks
+and joins rows. So unless --quoting says which it is, the first row that fits only one reading decides.
+"""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tokbin.errors import Code, DataError
+from tokbin.inputs.batch import FilePart, Places
+from tokbin.inputs.csv_header import Header
+from tokbin.native.strings import Strings
+
+_CR = "\u0100"  # stands in for a CR that ends no line, which the csv module refuses; no byte decodes to it
+_REPEATED_HEADER = ("repeated-header", "the row repeats the header, as where files were joined")
+
+
+class Rows(NamedTuple):
+    """The whole rows at the start of a block."""
+
+    columns: list[Strings]  # as `Header.wanted`
+    lines: Places  # on which each starts
+    faults: dict[int, tuple[str, str]]
+    n_bytes: int
+    n_lines: int
+
+
+class RowParser:
+    def __init__(self, header: Header, part: FilePart, quoting: str | None) -> None:
+        self.header, self.part = header, part
+        self.is_quoted = quoting == "csv" if quoting else header.is_quoted or None  # None until it is known
+        self._doubt: int | None = None  # the first place that was read as quoted, and fits either reading
+        self._opening = re.compile(
+            b'(?:^|%s)%s"' % (re.escape(header.separator.encode()), b" *" * header.is_padded)
+        )
+        csv.field_size_limit(sys.maxsize)  # it has no limit for one reader; --max-record is ours
+
+    def parse(self, data: bytes, first_place: int, *, is_last: bool) -> Rows:
+        """Stops at an unfinished row, and once the quoting becomes known."""
+        header, was_quoted = self.header, self.is_quoted
+        stream, columns = io.BytesIO(data), [list[bytes]() for _ in header.wanted]
+        reader = csv.reader(
+            _lines(stream, self.part.max_record),
+            delimiter=header.separator,
+            quoting=csv.QUOTE_NONE if was_quoted is False else csv.QUOTE_MINIMAL,
+            skipinitialspace=header.is_padded,
+            strict=True,
+        )
+        starts: list[int] = []
+        faults, n_bytes, n_lines = {}, 0, 0
+        while n_bytes < len(data):
+            try:
+                fields = [field.replace(_CR, "\r").encode("latin-1") for field in next(reader)]
+            except (csv.Error, StopIteration):
+                if stream.closed and not is_last:
+                    break
+                self._on_broken_quotes(
+                    data[n_bytes : None if stream.closed else stream.tell()], first_place + n_lines
+                )
+                break
+            row = data[n_bytes : stream.tell()]
+            if len(row) > self.part.max_record + 1:
+                raise self.part.too_long("line", first_place + n_lines)
+            if was_quoted is None and b'"' in row:
+                self._weigh(row, fields, first_place + n_lines)
+            if len(fields) == len(header.names) or not row.isspace():
+                if fault := self._fault(fields, reader.line_num - n_lines):
+                    faults[len(starts)] = fault
+                for column, index in zip(columns, header.wanted, strict=True):
+                    column.append(b"" if fault else fields[index])
+                starts.append(n_lines)
+            n_bytes, n_lines = stream.tell(), reader.line_num
+            if self.is_quoted is not was_quoted:
+                break
+        return Rows(list(map(Strings.of, columns)), np.array(starts, np.int64), faults, n_bytes, n_lines)
+
+    def finish(self) -> None:
+        if self._doubt is not None and self.is_quoted is None:
+            raise self._ambiguous(self._doubt)
+
+    def _fault(self, fields: list[bytes], n_lines: int) -> tuple[str, str] | None:
+        names = self.header.names
+        if len(fields) != len(names):
+            span = f" on {n_lines:,} lines" if n_lines > 1 else ""
+            return "field-count", f"the row has {len(fields):,} field(s){span}, and the header {len(names):,}"
+        is_header = len(names) > 1 and [fields[0].removeprefix(codecs.BOM_UTF8), *fields[1:]] == names
+        return _REPEATED_HEADER if is_header else None
+
+    def _weigh(self, row: bytes, fields: list[bytes], place: int) -> None:
+        """Learns what it can from a row that has quotation marks and can be read as quoted."""
+        is_tsv, fits_unquoted = self.header.separator == "\t", self._fits_unquoted(row)
+        joins_rows = row.count(b"\n") > 1 and len(self.header.names) > 1
+        if not self._opening.search(row):
+            if is_tsv:  # a writer that quotes would have quoted this field
+                self._take_as_unquoted()
+        elif len(fields) == len(self.header.names) and (
+            not fits_unquoted or self._doubles_quotes(row, fields)
+        ):
+            self.is_quoted = True
+        elif fits_unquoted and self._doubt is None and (is_tsv or joins_rows):
+            self._doubt = place  # with commas quoting is the rule, so a quoted word is not in doubt
+
+    def _fits_unquoted(self, row: bytes) -> bool:
+        separator, count = self.header.separator.encode(), len(self.header.names) - 1
+        return all(line.count(separator) == count or line.isspace() for line in io.BytesIO(row))
+
+    @staticmethod
+    def _doubles_quotes(row: bytes, fields: list[bytes]) -> bool:
+        return any(b'"' in field and b'"%s"' % field.replace(b'"', b'""') in row for field in fields)
+
+    def _take_as_unquoted(self) -> None:
+        if self._doubt is not None:
+            raise self._ambiguous(self._doubt)
+        self.is_quoted = False
+
+    def _on_broken_quotes(self, row: bytes, place: int) -> None:
+        """Skipping the row is not safe, since nothing tells where the next one starts."""
+        is_escaped = b'\\"' in row
+        if (
+            self.is_quoted is None
+            and self.header.separator == "\t"
+            and not is_escaped
+            and self._fits_unquoted(row)
+        ):
+            return self._take_as_unquoted()
+        cause = 'may be escaped as \\" instead' if is_escaped else "may be stray, or the file cut short"
+        raise self._refusal(
+            place,
+            "the quotes of the row that starts here do not pair up",
+            f"a quoted field ends at a separator or line end, and doubles its quotes; one {cause}",
+            "mend the row, or pass --quoting none if the file's quotation marks are all text",
+        )
+
+    def _ambiguous(self, place: int) -> DataError:
+        return self._refusal(
+            place,
+            "a field starts with a quote, which may be text or quoting",
+            "the row reads either way; taking text for quoting would drop the marks and may join rows",
+            "pass --quoting none if the marks are text, or --quoting csv if they enclose fields",
+        )
+
+    def _refusal(self, place: int, what: str, why: str, fix: str) -> DataError:
+        what = f"{self.part.location}, line {place + 1:,}: {what}"
+        return DataError(Code.UNREADABLE_INPUT, what, why, f"{fix}; add --overwrite if the build has begun")
+
+
+def _lines(stream: io.BytesIO, longest: int) -> Iterator[str]:
+    """Latin-1 carries any bytes through. Closes the stream at its end, or at a line that is too long."""
+    for line in stream:
+        if len(line) > longest + 1:
+            break
+        text = line.decode("latin-1")
+        yield text.replace("\r", _CR, text.rstrip("\r\n").count("\r")) if "\r" in text else text
+    stream.close()

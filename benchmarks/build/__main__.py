@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.build import families, files, hard, kernel, memory
+from benchmarks.build import families, files, formats, hard, kernel, memory
 from benchmarks.build.bench import FULL, QUICK, Bench
 from benchmarks.build.vocabulary import Vocabulary
 from benchmarks.families import FAMILIES
@@ -17,6 +17,7 @@ SECTIONS = {
     "families": families.measure,
     "hard": hard.measure,
     "files": files.measure,
+    "formats": formats.measure,
     "memory": memory.measure,
 }
 

@@ -23,6 +23,7 @@ class Sizes:
     oracle: float
     """Of each part."""
     files: float
+    formats: float
     slow_peer: float
     """For each core."""
     family: float
@@ -37,6 +38,7 @@ FULL = Sizes(
     kernel=200 * MB,
     oracle=2 * MB,
     files=float("inf"),
+    formats=75 * MB,
     slow_peer=3 * MB,
     family=50 * MB,
     sentencepiece=5 * MB,
@@ -46,6 +48,7 @@ QUICK = Sizes(
     kernel=10 * MB,
     oracle=0.3 * MB,
     files=100 * MB,
+    formats=4 * MB,
     slow_peer=0.5 * MB,
     family=3 * MB,
     sentencepiece=1 * MB,

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,14 @@ class Run:
     n_bytes: int = 0
 
 
-def run_tokbin(bench: Bench, job: Job, executor: str, workers: int) -> tuple[Finished, dict[str, Any]]:
+def run_tokbin(
+    bench: Bench, job: Job, executor: str, workers: int, flags: Sequence[str] = ()
+) -> tuple[Finished, dict[str, Any]]:
     """The command that a user would type. Returns its process and the result that it printed."""
     command = [sys.executable, "-m", "tokbin", "build", f"{job.out}/source", "--json"]
     command += [word for path in job.inputs for word in ("--from", path)]
     command += ["--tokenizer", job.tokenizer, "--eos-token", job.eos_token]
-    command += ["--executor", executor, "--workers", str(workers)]
+    command += ["--executor", executor, "--workers", str(workers), *flags]
     process = bench.run(command)
     return process, json.loads(process.stdout)["result"]
 

@@ -8,7 +8,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.SABIModule)
 find_package(nanobind CONFIG REQUIRED)
 
-set(sources added_tokens.cpp avx2.cpp binding.cpp kernel.cpp merge_long.cpp neon.cpp nfc.cpp pair_table.cpp
+set(sources added_tokens.cpp avx2.cpp binding.cpp fewest.cpp kernel.cpp merge_long.cpp neon.cpp nfc.cpp pair_table.cpp
             portable.cpp unicode.cpp vocabulary.cpp)
 list(TRANSFORM sources PREPEND tokbin/native/src/)
 

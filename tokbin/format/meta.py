@@ -25,6 +25,9 @@ class Vocabulary:
     dtype: str
     eos_id: int | None
     bos_id: int | None
+    encoder: str = (
+        "standard"  # or tokbin's own "pruned" or "fewest-tokens", which `tokenizers` would not give
+    )
 
     def __post_init__(self) -> None:
         require(self.dtype in ("uint16", "uint32"), f"ids cannot be {self.dtype}")
@@ -41,6 +44,7 @@ class Vocabulary:
             "the EOS id": (self.eos_id, other.eos_id),
             "the BOS id": (self.bos_id, other.bos_id),
             "the id type": (self.dtype, other.dtype if of_storage else self.dtype),
+            "the encoder": (self.encoder, other.encoder if of_storage else self.encoder),
         }
         return [f"{what} is {theirs}, not {mine}" for what, (mine, theirs) in pairs.items() if mine != theirs]
 

@@ -15,7 +15,7 @@ from tokbin.errors import bad_argument
 from tokbin.format import names
 
 # These only choose the files or the special ids, which are compared themselves.
-_INDIRECT = ("pattern", "bos", "eos", "bos_token", "eos_token", "dtype")
+_INDIRECT = ("pattern", "bos", "eos", "bos_token", "eos_token", "dtype", "fewest_tokens")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Settings:
     encoding: str | None = None
     keep_crlf: bool = False
     quoting: str | None = None
+    fewest_tokens: bool = False
 
     def __post_init__(self) -> None:
         if not names.SPLIT_PATTERN.fullmatch(self.split):

@@ -75,8 +75,17 @@ class Tables:
             raise RuntimeError("tokbin was installed without its kernel; reinstall it with a C++ compiler")
         model = pipeline.model
         self._compiled = _kernel.Pipeline(
-            *(model.data, model.offsets, model.ids, model.merges, model.byte_ids, model.ignores_merges),
-            *(pipeline.family, pipeline.normalizer, pipeline.pre_tokenizer),
+            model.data,
+            model.offsets,
+            model.ids,
+            model.merges,
+            model.byte_ids,
+            model.ignores_merges,
+            model.first_internal_id,
+            model.takes_fewest,
+            pipeline.family,
+            pipeline.normalizer,
+            pipeline.pre_tokenizer,
         )
 
 

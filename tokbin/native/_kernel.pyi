@@ -23,6 +23,8 @@ class Pipeline:
         merges: NDArray[np.uint32],
         byte_ids: NDArray[np.uint32],
         ignores_merges: bool,
+        first_internal_id: int,
+        takes_fewest: bool,
         family: str,
         normalizer: _Stage,
         pre_tokenizer: _Stage,

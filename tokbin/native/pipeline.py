@@ -42,6 +42,8 @@ class Model:
     merges: NDArray[np.uint32]  # rows of left id, right id and merged id, in rank order
     byte_ids: NDArray[np.uint32]  # NO_ID for a byte that is dropped
     ignores_merges: bool
+    first_internal_id: int = NO_ID  # Pruned BPE: from here on, a token is written as its two parts
+    takes_fewest: bool = False  # and not what the merges give
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ from tokbin.tokenizer.fingerprint import fingerprint
 from tokbin.tokenizer.native_engine import NativeEngine
 from tokbin.tokenizer.pipeline import Declined, Pipeline, recognise
 from tokbin.tokenizer.probe import probe_texts
+from tokbin.tokenizer.pruned import is_pruned
 from tokbin.tokenizer.reference import Reference
 from tokbin.tokenizer.strays import Strays
 
@@ -53,6 +54,11 @@ class Recipe:
         if self.pipeline is None:
             return EngineVersion("tokenizers", reference.VERSION)
         return EngineVersion("native", native.KERNEL_VERSION)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether the kernel runs, and `tokenizers` can say what it should give."""
+        return self.pipeline is not None and not self.pipeline.model.takes_fewest
 
     def encoder(self) -> Encoder:
         """One for each thread. The tables behind them are shared."""
@@ -106,6 +112,11 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
         dtype="uint16" if size <= 1 << 16 and settings.dtype != "uint32" else "uint32",
         eos_id=chosen["eos"].id if settings.eos else None,
         bos_id=chosen["bos"].id if settings.bos else None,
+        encoder="fewest-tokens"
+        if settings.fewest_tokens
+        else "pruned"
+        if is_pruned(files.spec)
+        else "standard",
     )
     config = {"tokenizer_class": "PreTrainedTokenizerFast"}
     config |= {f"{role}_token": choice.token for role, choice in chosen.items()}
@@ -116,7 +127,7 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     issues += ([] if settings.bos else special.bos_left_out(files)) + coverage.dropped_text(files)
     strays = Strays.of(files, ids, vocabulary, parse_special=settings.parse_special)
     recipe = Recipe(vocabulary, stored, settings.parse_special, pipeline, strays, issues, library)
-    if pipeline is not None and (difference := _probe(recipe, probe_texts(files.spec))):
+    if recipe.is_comparable and (difference := _probe(recipe, probe_texts(files.spec))):
         document = f"the probe text for {files.name}"
         if agreement.IS_BINDING:
             raise agreement.error(document, difference)
@@ -131,13 +142,20 @@ def _probe(recipe: Recipe, texts: list[str]) -> str | None:
 
 def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tuple[Pipeline | None, Issue]:
     fallback = f"engine: tokenizers {reference.VERSION}"
+    needs_kernel = "--fewest-tokens" if settings.fewest_tokens else "--engine" if engine == "native" else None
+    if engine == "tokenizers" and needs_kernel:
+        raise bad_argument("--engine", engine, "auto or native with --fewest-tokens")
     if engine == "tokenizers":
         return None, Issue(Code.ENGINE_CHOSEN, "info", f"{fallback}, as asked")
     try:
-        pipeline = recognise(files.spec, parse_special=settings.parse_special)
+        pipeline = recognise(
+            files.spec, parse_special=settings.parse_special, fewest_tokens=settings.fewest_tokens
+        )
     except Declined as reason:
-        if engine == "native":
-            raise unusable(files.name, f"the kernel cannot run it: {reason}", "leave out --engine") from None
+        if needs_kernel:
+            raise unusable(
+                files.name, f"the kernel cannot run it: {reason}", f"leave out {needs_kernel}"
+            ) from None
         message = f"{fallback}, not the kernel, since {reason}. It is up to 100 times slower"
         return None, Issue(Code.ENGINE_CHOSEN, "info", message)
     if native.AVAILABLE:
@@ -146,6 +164,6 @@ def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tu
         "tokbin was installed without its kernel",
         "install a C++17 compiler, then install tokbin again",
     )
-    if engine == "native":
+    if needs_kernel:
         raise unusable(files.name, why, fix)
     return None, Issue(Code.NO_KERNEL, "warning", f"{fallback}, up to 100 times slower, since {why}: {fix}")

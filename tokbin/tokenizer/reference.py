@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tokbin.errors import Code, DataError, needs_extra
 from tokbin.native import Bytes, Ids, Offsets
+from tokbin.tokenizer import pruned
 from tokbin.tokenizer.files import unusable
 
 with needs_extra("build", "tokenizing"):
@@ -54,7 +56,10 @@ def use_one_thread() -> None:
 
 
 class Reference:
-    """Encodes with no truncation, padding or template. Threads may share one."""
+    """Encodes with no truncation, padding or template. Threads may share one.
+
+    Pruned BPE runs as the plain BPE of all its merges, whose internal tokens are expanded afterwards.
+    """
 
     def __init__(self, data: bytes, name: str, *, parse_special: bool) -> None:
         self._options: dict[str, Any] = {"add_special_tokens": False}
@@ -62,7 +67,12 @@ class Reference:
             self._options |= {"encode_special_tokens": not parse_special, "padding": None, "truncation": None}
         try:
             with _failures():
-                self._tokenizer = tokenizers.Tokenizer.from_str(data.decode())
+                text = data.decode()
+                spec = json.loads(text) if f'"{pruned.TYPE}"' in text else {}
+                self._unpruned = pruned.unpruned(spec) if pruned.is_pruned(spec) else None
+                self._tokenizer = tokenizers.Tokenizer.from_str(
+                    json.dumps(self._unpruned.spec) if self._unpruned else text
+                )
                 if IS_1X:
                     self._tokenizer = self._tokenizer.compile()
                 else:
@@ -73,23 +83,32 @@ class Reference:
             raise unusable(name, f"tokenizers {VERSION} refuses it: {error}") from None
 
     def vocabulary(self) -> dict[str, int]:
-        return dict(self._tokenizer.get_vocab(with_added_tokens=True))
+        internal = self._unpruned.expansions if self._unpruned else {}
+        ids = self._tokenizer.get_vocab(with_added_tokens=True)
+        return (
+            {token: number for token, number in ids.items() if number not in internal}
+            if internal
+            else dict(ids)
+        )
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         encode_batch = self._tokenizer.encode_batch if IS_1X else self._tokenizer.encode_batch_fast
         with _encoding():
-            return [encoding.ids for encoding in encode_batch(texts, **self._options)]
+            return [self._visible(encoding.ids) for encoding in encode_batch(texts, **self._options)]
 
     def encode_one(self, text: str) -> list[int]:
         """Unlike a batch, this does not start the library's pool of threads."""
         with _encoding():
-            return list(self._tokenizer.encode(text, **self._options).ids)
+            return self._visible(self._tokenizer.encode(text, **self._options).ids)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> ReferenceEncoder:
         return ReferenceEncoder(self, dtype, bos_id, eos_id)
+
+    def _visible(self, ids: list[int]) -> list[int]:
+        return self._unpruned.expand(ids) if self._unpruned else ids
 
 
 class ReferenceEncoder:

@@ -14,7 +14,7 @@ from tokbin.format.settings import Settings, flag
 from tokbin.inputs.discovery import Inputs
 from tokbin.storage import locate
 
-_MUST_MATCH = ("valid", "parse_special")  # the vocabulary is compared apart
+_MUST_MATCH = ("valid", "parse_special", "fewest_tokens")  # the vocabulary is compared apart
 _INHERITED = (
     *_MUST_MATCH,
     "field",

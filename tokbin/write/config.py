@@ -20,6 +20,7 @@ class WriterConfig:
     bos_token: str | None = None
     valid: float | None = None
     parse_special: bool = False
+    fewest_tokens: bool = False
     engine: str = "auto"
     batch_docs: int = 1024  # has no effect: batches go by size
 
@@ -38,6 +39,7 @@ class WriterConfig:
                 "bos_token": self.bos_token if self.prepend_bos else None,
                 "valid": self.valid,
                 "parse_special": self.parse_special,
+                "fewest_tokens": self.fewest_tokens,
             }
         )
 

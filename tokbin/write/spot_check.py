@@ -28,7 +28,7 @@ class Sampler:
     """Samples one unit with the encoder that writes it, whose caches are thereby checked too."""
 
     def __init__(self, recipe: Recipe, encoder: Encoder) -> None:
-        self._encoder, self._is_needed = encoder, recipe.pipeline is not None
+        self._encoder, self._is_needed = encoder, recipe.is_comparable
         self._n_bytes = self._due = 0
         self._samples: list[Sample] = []
 

@@ -72,6 +72,9 @@ def command(
     parse_special: Annotated[
         bool, Option("--parse-special", help="Turn special tokens' text in documents into their ids.")
     ] = False,
+    fewest_tokens: Annotated[
+        bool, Option("--fewest-tokens", help="Spell each piece in as few tokens as can be.")
+    ] = False,
     engine: Annotated[
         Literal["auto", "native", "tokenizers"], Option(help="What encodes the text.")
     ] = "auto",
@@ -144,6 +147,7 @@ def command(
         eos_token=eos_token,
         bos_token=bos_token,
         parse_special=parse_special or None,
+        fewest_tokens=fewest_tokens or None,
         engine=engine,
         split=split,
         valid=valid,

@@ -42,6 +42,8 @@ def _describe(source: "SourceInfo") -> Iterator[str]:
         return
     engines = ", ".join(source.engines)
     yield f"tokenizer {vocabulary.name}, {vocabulary.size:,} ids, {vocabulary.dtype}; engine {engines}"
+    if vocabulary.encoder != "standard":
+        yield f"encoder {vocabulary.encoder}: these ids are not those that `tokenizers` would give"
     specials = {"eos": vocabulary.eos_id, "bos": vocabulary.bos_id}
     yield ", ".join(
         f"no {role.upper()}"

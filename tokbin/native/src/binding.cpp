@@ -96,11 +96,12 @@ Stage stage_of(const StageRow& row) {
 void init_pipeline(Pipeline* self, const Bytes& data, const Offsets& offsets, const Numbers& ids,
                    const Array<const uint32_t, nb::shape<-1, 3>>& merges,
                    const Array<const uint32_t, nb::shape<256>>& byte_ids, bool ignores_merges,
+                   uint32_t first_internal_id, bool takes_fewest,
                    const std::string& family_name, const StageRow& normalizer, const StageRow& pre_tokenizer) {
   const auto family = named<Family>(family_name, {"gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k",
                                                   "tekken", "deepseek", "sentencepiece"});
   const nb::gil_scoped_release unlocked;
-  Model model{{}, {}, {}, family == Family::kSentencePiece, ignores_merges};
+  Model model{{}, {}, {}, family == Family::kSentencePiece, ignores_merges, first_internal_id, takes_fewest};
   const Batch texts = batch_of(data, offsets);
   require(texts.documents() == ids.size(), "each token needs one id");
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -169,7 +170,7 @@ NB_MODULE(_kernel, module) {
 
   nb::class_<Pipeline>(module, "Pipeline")
       .def("__init__", &init_pipeline, "data"_a, "offsets"_a, "ids"_a, "merges"_a, "byte_ids"_a,
-           "ignores_merges"_a, "family"_a, "normalizer"_a, "pre_tokenizer"_a);
+           "ignores_merges"_a, "first_internal_id"_a, "takes_fewest"_a, "family"_a, "normalizer"_a, "pre_tokenizer"_a);
 
   nb::class_<CheckedEncoder>(module, "Encoder")
       .def(nb::init<const Pipeline&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),

@@ -28,7 +28,7 @@ class PieceEncoder {
     ahead.piece = piece;
     ahead.size = size;
     ahead.end = nullptr;
-    if (size > kLongestAhead || vocabulary_.unmerged(piece, size)) return;
+    if (size > kLongestAhead || vocabulary_.fewest() || vocabulary_.unmerged(piece, size)) return;
     if (size > kLongestShort) {
       ahead.hash = LongCache<Id>::hash(piece, size);
       ahead.end = long_cache_.find(ahead.hash, piece, size, ahead.ids);
@@ -94,7 +94,7 @@ class PieceEncoder {
   template <class Merged>
   size_t collect(const Merged& merging, Ahead& ahead) const {
     Id* end = ahead.ids;
-    merging.each_token([&](uint32_t token) { *end++ = static_cast<Id>(vocabulary_.id(token)); });
+    merging.each_token([&](uint32_t token) { end = vocabulary_.write(token, end); });
     ahead.end = end;
     return static_cast<size_t>(end - ahead.ids);
   }
@@ -132,7 +132,7 @@ class PieceEncoder {
       while (end < size && !vocabulary_.seams().can_cut(piece + end)) ++end;
       if (end - begin == size) return merge_alone(piece, size, out);
       if (end - begin == 1) {
-        *out++ = static_cast<Id>(vocabulary_.id(piece[begin]));  // a dropped byte never stands alone
+        out = vocabulary_.write(piece[begin], out);  // a dropped byte never stands alone
       } else {
         out = encode(piece + begin, end - begin, limit, nullptr, out);
       }
@@ -141,7 +141,11 @@ class PieceEncoder {
   }
 
   [[gnu::noinline]] Id* merge_alone(const uint8_t* piece, size_t size, Id* out) const {
-    merge<Block>(vocabulary_, piece, size, [&](uint32_t token) { *out++ = static_cast<Id>(vocabulary_.id(token)); });
+    if (const auto& fewest = vocabulary_.fewest()) {
+      fewest->encode(piece, size, [&](uint32_t id) { *out++ = static_cast<Id>(id); });
+    } else {
+      merge<Block>(vocabulary_, piece, size, [&](uint32_t token) { out = vocabulary_.write(token, out); });
+    }
     return out;
   }
 

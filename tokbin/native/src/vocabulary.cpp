@@ -16,34 +16,63 @@ void require(bool condition, const char* message) {
 
 struct AnyInstructions;
 
+constexpr size_t kLongestInternal = 1 << 12;
+
 }  // namespace
 
 Vocabulary::Vocabulary(const Model& model)
     : ids_(model.byte_ids.begin(), model.byte_ids.end()),
       sizes_(kBytes, 1),
+      first_internal_id_(model.first_internal_id),
       pairs_(std::min(model.tokens.size(), model.merges.size())) {
   for (const uint32_t id : ids_) {
     require(id != kNoToken || !model.starts_from_characters, "a byte to fall back on has no token");
     if (id != kNoToken) largest_id_ = std::max(largest_id_, id);
   }
+  require(first_internal_id_ <= kNoToken, "the first internal id is out of range");
+  uint32_t last_id = largest_id_;
   for (const Token& token : model.tokens) {
     require(!token.text.empty(), "a token is empty");
-    largest_id_ = std::max(largest_id_, token.id);
+    last_id = std::max(last_id, token.id);
+    if (token.id < first_internal_id_) largest_id_ = std::max(largest_id_, token.id);
+    // Writing its parts is recursive.
+    require(token.id < first_internal_id_ || token.text.size() <= kLongestInternal, "an internal token is too long");
   }
   if (model.starts_from_characters) add_characters(model.tokens);
-  require(largest_id_ < kNoToken && ids_.size() + model.merges.size() <= kNoToken,
+  require(last_id < kNoToken && ids_.size() + model.merges.size() <= kNoToken,
           "the vocabulary is too large for the kernel");
+  require(largest_id_ < first_internal_id_, "a byte is internal");
+  require(!model.starts_from_characters || (first_internal_id_ == kNoToken && !model.takes_fewest),
+          "only byte-level BPE can be pruned, or take the fewest tokens");
 
-  const std::vector<bool> is_reached = add_merges(model);
+  if (model.takes_fewest) add_fewest(model);
+  const auto is_reached = fewest_ ? std::vector<bool>(model.tokens.size(), true) : add_merges(model, last_id);
   for (size_t number = 0; number < model.tokens.size(); ++number) {
     const auto& [text, id] = model.tokens[number];
-    if (!is_reached[number]) {
-      if (model.ignores_merges) add_unmerged(model.tokens[number]);
+    if (id >= first_internal_id_) continue;
+    if (!is_reached[number] || drops_any(text)) {
+      if (model.ignores_merges && !fewest_) add_unmerged(model.tokens[number]);
     } else if (text.size() <= kLongestShort && text.find('\xFF') == text.npos) {
       words_.push_back({short_key(bytes_of(text), text.size(), bytes_of(text) + text.size()), id});
     }
   }
   guard_seams();
+}
+
+bool Vocabulary::drops_any(std::string_view text) const {
+  return std::any_of(text.begin(), text.end(), [&](char byte) { return drops(static_cast<uint8_t>(byte)); });
+}
+
+void Vocabulary::add_fewest(const Model& model) {
+  size_t total_bytes = 0;
+  for (const Token& token : model.tokens) total_bytes += token.text.size();
+  fewest_.emplace(total_bytes);
+  for (const auto& [text, id] : model.tokens) {
+    if (id >= first_internal_id_) continue;
+    fewest_->add(text, id);
+    for (size_t at = 1; at < text.size(); ++at) seams_.join(text.substr(0, at), text.substr(at));
+  }
+  for (uint32_t byte = 0; byte < kBytes; ++byte) fewest_->add(std::string(1, static_cast<char>(byte)), ids_[byte]);
 }
 
 void Vocabulary::add_characters(const std::vector<Token>& tokens) {
@@ -63,17 +92,18 @@ void Vocabulary::add_characters(const std::vector<Token>& tokens) {
 // Wherever a token is made, the merges inside it run as they do on its bytes alone. So of the merges that
 // a file lists for it, one at most is ever applied: that of the two tokens which shorter merges leave.
 // Keeping only those makes the table smaller and the seams more. Returns which tokens merging reaches.
-std::vector<bool> Vocabulary::add_merges(const Model& model) {
+std::vector<bool> Vocabulary::add_merges(const Model& model, uint32_t last_id) {
   const auto merges = static_cast<uint32_t>(model.merges.size());
   first_merged_ = static_cast<uint32_t>(ids_.size());
   ids_.resize(first_merged_ + merges);
   sizes_.resize(ids_.size());
+  if (last_id >= first_internal_id_) parts_.resize(ids_.size());
 
   // The merges that give each id, as linked lists.
-  std::vector<uint32_t> first_rank_of(largest_id_ + 1, kNoRank), next_rank(merges, kNoRank);
+  std::vector<uint32_t> first_rank_of(last_id + 1, kNoRank), next_rank(merges, kNoRank);
   for (uint32_t rank = 0; rank < merges; ++rank) {
     const uint32_t result = model.merges[rank].result;
-    if (result <= largest_id_) next_rank[rank] = std::exchange(first_rank_of[result], rank);
+    if (result <= last_id) next_rank[rank] = std::exchange(first_rank_of[result], rank);
   }
   std::vector<std::pair<size_t, size_t>> by_size;
   for (const Token& token : model.tokens) by_size.emplace_back(token.text.size(), by_size.size());
@@ -83,7 +113,7 @@ std::vector<bool> Vocabulary::add_merges(const Model& model) {
   std::vector<uint32_t> parts;
   for (const auto& [size, number] : by_size) {
     const auto& [text, id] = model.tokens[number];
-    if (std::any_of(bytes_of(text), bytes_of(text) + size, [&](uint8_t byte) { return drops(byte); })) continue;
+    if (drops_any(text)) continue;
     parts.clear();
     merge<AnyInstructions>(*this, bytes_of(text), size, [&](uint32_t token) { parts.push_back(token); });
     is_reached[number] = parts.size() == 1 && ids_[parts[0]] == id;
@@ -95,6 +125,7 @@ std::vector<bool> Vocabulary::add_merges(const Model& model) {
       require(sizes_[merged_token(rank)] == 0 && sizes_[left] + sizes_[right] == size, "a token is ambiguous");
       ids_[merged_token(rank)] = id;
       sizes_[merged_token(rank)] = static_cast<uint32_t>(size);
+      if (!parts_.empty()) parts_[merged_token(rank)] = {left, right};
       pairs_.add(left, right, rank);
       if ((left | right) < kBytes) byte_pair_ranks_[left | right << 8] = rank;
       seams_.join(text.substr(0, sizes_[left]), text.substr(sizes_[left]));

@@ -8,6 +8,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "fewest.h"
 #include "pair_table.h"
 #include "seams.h"
 #include "short_key.h"
@@ -29,6 +30,8 @@ struct Model {
   std::array<uint32_t, 256> byte_ids;  // kNoToken for a byte that is dropped
   bool starts_from_characters;  // those that are tokens; the others fall back to their bytes
   bool ignores_merges;  // a piece that is a token is taken whole
+  uint32_t first_internal_id = kNoToken;  // Pruned BPE: from here on, a token is written as its two parts
+  bool takes_fewest = false;  // and not what the merges give
 };
 
 class Vocabulary {
@@ -41,7 +44,6 @@ class Vocabulary {
   explicit Vocabulary(const Model& model);
 
   uint32_t largest_id() const { return largest_id_; }
-  uint32_t id(uint32_t token) const { return ids_[token]; }
   size_t size(uint32_t token) const { return sizes_[token]; }
   uint32_t merged_token(uint32_t rank) const { return first_merged_ + rank; }
   bool drops(uint8_t byte) const { return ids_[byte] == kNoToken; }
@@ -49,6 +51,14 @@ class Vocabulary {
   void prefetch_id(uint32_t token) const { __builtin_prefetch(&ids_[token]); }
   const PairTable& pairs() const { return pairs_; }
   const Seams& seams() const { return seams_; }
+  const std::optional<FewestTokens>& fewest() const { return fewest_; }
+
+  template <class Id>
+  Id* write(uint32_t token, Id* out) const {
+    if (unlikely(ids_[token] >= first_internal_id_)) return write_parts(token, out);
+    *out = static_cast<Id>(ids_[token]);
+    return out + 1;
+  }
 
   // The short pieces that merge into one token.
   const std::vector<Word>& words() const { return words_; }
@@ -91,13 +101,23 @@ class Vocabulary {
     return static_cast<uint16_t>(sample * 0x9E3779B97F4A7C15 >> 48);
   }
 
+  template <class Id>
+  [[gnu::noinline]] Id* write_parts(uint32_t token, Id* out) const {
+    const auto [left, right] = parts_[token];
+    return write(right, write(left, out));
+  }
+
+  bool drops_any(std::string_view text) const;
+  void add_fewest(const Model& model);
   void add_characters(const std::vector<Token>& tokens);
   void guard_seams();
-  std::vector<bool> add_merges(const Model& model);
+  std::vector<bool> add_merges(const Model& model, uint32_t last_id);
   void add_unmerged(const Token& token);
 
   std::vector<uint32_t> ids_, sizes_, characters_;  // the last by code point, and 0 for none
-  uint32_t largest_id_ = 0, first_merged_ = 0;
+  uint32_t largest_id_ = 0, first_merged_ = 0, first_internal_id_;
+  std::vector<std::array<uint32_t, 2>> parts_;  // of each token, if any is internal
+  std::optional<FewestTokens> fewest_;
   PairTable pairs_;
   std::vector<uint32_t> byte_pair_ranks_ = std::vector<uint32_t>(kBytes * kBytes, kNoRank);
   Seams seams_;

@@ -6,6 +6,7 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -22,10 +23,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for name in (found.name for found in pkgutil.iter_modules(commands.__path__)):
-    module = importlib.import_module(f"{commands.__name__}.{name}")
-    examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
-    app.command(name, epilog=f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}")(module.command)
+
+
+def _add_commands(group: typer.Typer, package: ModuleType) -> None:
+    """A module is a command, and a package a group of them."""
+    for _, name, is_package in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{name}")
+        if is_package:
+            inner = typer.Typer(rich_markup_mode=None, callback=_name_the_command, help=module.__doc__)
+            _add_commands(inner, module)
+            group.add_typer(inner, name=name)
+        else:
+            examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
+            group.command(name, epilog=f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}")(module.command)
+
+
+def _name_the_command(context: typer.Context) -> None:
+    context.obj.command = f"{context.info_name} {context.invoked_subcommand}"
+
+
+_add_commands(app, commands)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,1 @@
+"""Use, check, convert and train tokenizers."""

@@ -13,7 +13,7 @@ SECONDS ?= 60
 FUZZ := build/fuzz
 FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.cpp))
 FUZZ_CXX := clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
-FUZZ_SOURCES := $(filter-out %/binding.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
+FUZZ_SOURCES := $(filter-out %/binding.cpp %/binding_training.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
 
 .PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm fuzz $(FUZZERS) lint lint-arm format lock
 

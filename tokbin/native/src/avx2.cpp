@@ -19,6 +19,7 @@
 #endif
 
 #include "batch_encoder.h"
+#include "count_pieces.h"
 #include "json_lines.h"
 #include "utf8.h"
 
@@ -75,7 +76,7 @@ class Avx2Block {
 }  // namespace
 
 const InstructionSet kAvx2{"avx2", first_invalid_utf8<Avx2Block>, make_encoder<Avx2Block>,
-    scan_json_lines<Avx2Block>};
+    scan_json_lines<Avx2Block>, count_pieces<Avx2Block>};
 
 }  // namespace tokbin
 

@@ -1,30 +1,17 @@
-// The Python module. It checks every argument, so that the kernel can trust them.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
+// The Python module.
+#include "binding.h"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
-#include <stdexcept>
 
-#include "kernel.h"
-
-namespace nb = nanobind;
-using namespace nb::literals;
+using namespace nanobind::literals;
 
 namespace tokbin {
 namespace {
-
-template <class... Constraints>
-using Array = nb::ndarray<Constraints..., nb::c_contig, nb::device::cpu>;
-using Bytes = Array<const uint8_t, nb::ndim<1>>;
-using Offsets = Array<nb::ro, nb::ndim<1>>;
-
-void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
-}
 
 template <class Offset>
 Batch batch_with(const Bytes& data, const Offsets& offsets) {
@@ -42,20 +29,9 @@ Batch batch_with(const Bytes& data, const Offsets& offsets) {
   return batch;
 }
 
-Batch batch_of(const Bytes& data, const Offsets& offsets) {
-  require(offsets.size() > 0, "offsets must hold one position more than there are documents");
-  if (offsets.dtype() == nb::dtype<int32_t>()) return batch_with<int32_t>(data, offsets);
-  require(offsets.dtype() == nb::dtype<int64_t>(), "offsets must be int32 or int64");
-  return batch_with<int64_t>(data, offsets);
-}
-
 ptrdiff_t first_invalid_utf8(const Bytes& data, const Offsets& offsets, bool portable) {
   const nb::gil_scoped_release unlocked;
   return choose_instruction_set(portable).first_invalid_utf8(batch_of(data, offsets));
-}
-
-auto to_numpy(std::vector<int64_t>& values) {
-  return nb::ndarray<nb::numpy, int64_t>(values.data(), {values.size()}).cast(nb::rv_policy::copy);
 }
 
 nb::tuple scan_json_lines(const Bytes& padded, const nb::bytes& name, bool integers,
@@ -98,8 +74,7 @@ void init_pipeline(Pipeline* self, const Bytes& data, const Offsets& offsets, co
                    const Array<const uint32_t, nb::shape<256>>& byte_ids, bool ignores_merges,
                    uint32_t first_internal_id, bool takes_fewest,
                    const std::string& family_name, const StageRow& normalizer, const StageRow& pre_tokenizer) {
-  const auto family = named<Family>(family_name, {"gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k",
-                                                  "tekken", "deepseek", "sentencepiece"});
+  const Family family = family_named(family_name);
   const nb::gil_scoped_release unlocked;
   Model model{{}, {}, {}, family == Family::kSentencePiece, ignores_merges, first_internal_id, takes_fewest};
   const Batch texts = batch_of(data, offsets);
@@ -155,6 +130,19 @@ class CheckedEncoder {
 };
 
 }  // namespace
+
+Batch batch_of(const Bytes& data, const Offsets& offsets) {
+  require(offsets.size() > 0, "offsets must hold one position more than there are documents");
+  if (offsets.dtype() == nb::dtype<int32_t>()) return batch_with<int32_t>(data, offsets);
+  require(offsets.dtype() == nb::dtype<int64_t>(), "offsets must be int32 or int64");
+  return batch_with<int64_t>(data, offsets);
+}
+
+Family family_named(const std::string& name) {
+  return named<Family>(
+      name, {"gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k", "tekken", "deepseek", "sentencepiece"});
+}
+
 }  // namespace tokbin
 
 NB_MODULE(_kernel, module) {
@@ -167,6 +155,8 @@ NB_MODULE(_kernel, module) {
              "portable"_a);
   module.def("scan_json_lines", &scan_json_lines, "padded"_a.noconvert(), "field"_a, "integers"_a,
              "texts"_a.noconvert(), "portable"_a);
+
+  bind_training(module);
 
   nb::class_<Pipeline>(module, "Pipeline")
       .def("__init__", &init_pipeline, "data"_a, "offsets"_a, "ids"_a, "merges"_a, "byte_ids"_a,

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "piece_counter.h"
 #include "pipeline.h"
 
 namespace tokbin {
@@ -59,6 +60,7 @@ struct InstructionSet {
   ptrdiff_t (*first_invalid_utf8)(const Batch&);
   std::unique_ptr<Encoder> (*make_encoder)(const Pipeline&, const Output&);
   JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, JsonField field, uint8_t* texts);
+  void (*count_pieces)(Family, const Batch&, PieceCounter&);
 };
 
 extern const InstructionSet kPortable, kAvx2, kNeon;

@@ -4,6 +4,7 @@
 #include <arm_neon.h>
 
 #include "batch_encoder.h"
+#include "count_pieces.h"
 #include "json_lines.h"
 #include "utf8.h"
 
@@ -67,7 +68,7 @@ class NeonBlock {
 }  // namespace
 
 const InstructionSet kNeon{"neon", first_invalid_utf8<NeonBlock>, make_encoder<NeonBlock>,
-                           scan_json_lines<NeonBlock>};
+                           scan_json_lines<NeonBlock>, count_pieces<NeonBlock>};
 
 }  // namespace tokbin
 

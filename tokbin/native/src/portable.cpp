@@ -1,5 +1,6 @@
 // The kernel for any CPU, on the compiler's generic vectors.
 #include "batch_encoder.h"
+#include "count_pieces.h"
 #include "json_lines.h"
 #include "utf8.h"
 
@@ -57,6 +58,6 @@ class PortableBlock {
 }  // namespace
 
 const InstructionSet kPortable{"portable", first_invalid_utf8<PortableBlock>, make_encoder<PortableBlock>,
-    scan_json_lines<PortableBlock>};
+    scan_json_lines<PortableBlock>, count_pieces<PortableBlock>};
 
 }  // namespace tokbin

@@ -26,7 +26,9 @@ def as_dict(counter):
 @pytest.mark.parametrize("family", SPLITS)
 def test_pieces_are_those_of_the_reference(family, each_instruction_set):
     texts = ["", *make_texts(200), "x" * 15, "x" * 16, "\0" * 15, "", " ".join(map(hex, range(3000))), ""]
-    splitter = tokenizers.Tokenizer.from_str(json.dumps(byte_spec([], pre_tokenizer=SPLITS[family]))).pre_tokenizer
+    splitter = tokenizers.Tokenizer.from_str(
+        json.dumps(byte_spec([], pre_tokenizer=SPLITS[family]))
+    ).pre_tokenizer
     expected = Counter(piece for text in texts for piece, _ in splitter.pre_tokenize_str(text))
 
     first, second = PieceCounter(family), PieceCounter(family)
@@ -70,11 +72,17 @@ def slow_training(counted):
 def test_merges_are_those_of_slow_training(seed):
     rng = random.Random(seed)
     letters, scale = b"ab\0\xc3z"[: 1 + seed % 5], 2**40 if seed % 3 else 1
-    counted = {bytes(rng.choices(letters, k=rng.randint(1, 25))): rng.randint(1, 3) * scale for _ in range(40)}
+    counted = {
+        bytes(rng.choices(letters, k=rng.randint(1, 25))): rng.randint(1, 3) * scale for _ in range(40)
+    }
     merger = Merger(Strings.of(list(counted)), np.array(list(counted.values()), np.uint64))
     for pair, count, exposures in slow_training(counted):
         assert merger.merge(1) == 1
-        assert (merger.merges[-1].tolist(), merger.merge_counts[-1], merger.exposures.tolist()) == (pair, count, exposures)
+        assert (merger.merges[-1].tolist(), merger.merge_counts[-1], merger.exposures.tolist()) == (
+            pair,
+            count,
+            exposures,
+        )
     assert merger.merge(5) == 0
 
     tokens = [bytes([byte]) for byte in range(256)]

@@ -43,7 +43,7 @@ class Merger:
         self._trainer = _kernel.Trainer(pieces.data, pieces.offsets, counts)
 
     def merge(self, most: int) -> int:
-        """Merges the most frequent pair, of equals the smallest, until none is left. Gives how many it did."""
+        """Merges the most frequent pair, of equals the smallest, until none is left. Gives their number."""
         return self._trainer.merge(most)
 
     @property

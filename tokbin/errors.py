@@ -51,6 +51,10 @@ class Code(StrEnum):
     SPECIAL_IN_TEXT = "TB-311"
     UNKNOWN_TOKENS = "TB-312"
     SPECIAL_DOUBLED = "TB-313"
+    NO_SPLIT_PATTERN = "TB-320"
+    DAMAGED_VOCABULARY = "TB-321"
+    BAD_SPECIAL_TOKEN = "TB-322"
+    CANNOT_CONVERT = "TB-323"
     # 4xx: running, resuming and publishing a build
     SOURCE_EXISTS = "TB-401"
     BUILD_CHANGED = "TB-402"

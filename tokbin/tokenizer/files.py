@@ -1,153 +1,86 @@
-"""Getting a tokenizer.json, and the config files beside it, from a path or the Hub."""
+"""From any way of naming a tokenizer to its tokenizer.json."""
 
 from __future__ import annotations
 
-import json
-import logging
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
-from typing import Any
 
-from tokbin.errors import Code, ConfigError, MissingFileError, bad_argument, needs_extra
-from tokbin.storage import Location, concurrently, locate
+from tokbin.errors import Code, ConfigError, bad_argument
+from tokbin.storage import Location, locate
+from tokbin.tokenizer.bundle import TokenizerFiles, unusable
+from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
+from tokbin.tokenizer.formats.assemble import SpecialTokens
+from tokbin.tokenizer.formats.published import CONFIG_FILES, MAIN_FILE, read_if_there
+from tokbin.tokenizer.formats.splits import NAMES
 
-MAIN_FILE = "tokenizer.json"
-_MODEL_CONFIGS = ("config.json", "generation_config.json")
-_CHAT_TEMPLATE = "chat_template.jinja"
-# The most trusted come first.
-CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE)
-_SEQUENCE_KEYS = {
-    "normalizer": "normalizers",
-    "pre_tokenizer": "pretokenizers",
-    "post_processor": "processors",
-}
+__all__ = ["CONFIG_FILES", "MAIN_FILE", "SpecialTokens", "TokenizerFiles", "fetch", "unusable"]
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
+_FILE_SUFFIXES = (".json", ".tiktoken", ".tbm", ".model", ".txt")
+_BARE_FORMATS = (tbm, pruned_files, tiktoken_file)  # these hold no split pattern
+_SENTENCEPIECE = re.compile(rb"\n.\n.{1,40}\x15", re.DOTALL)  # a protobuf's first piece, up to its score
 
 
-@dataclass(frozen=True)
-class TokenizerFiles:
-    name: str
-    data: bytes
-    configs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    is_stored: bool = False  # with a build, so that its config names the BOS and EOS that were chosen
-
-    @cached_property
-    def spec(self) -> dict[str, Any]:
-        spec = _parse(self.data, self.name)
-        if not isinstance(spec.get("model"), dict):
-            raise unusable(self.name, 'it has no "model", so it is some other JSON file')
-        return spec
-
-    @property
-    def special_tokens(self) -> list[str]:
-        return [entry["content"] for entry in self.spec.get("added_tokens") or () if entry.get("special")]
-
-    def steps(self, part: str) -> list[dict[str, Any]]:
-        """Of the normalizer, pre_tokenizer or post_processor, with each Sequence opened."""
-
-        def opened(step: object) -> list[dict[str, Any]]:
-            if not isinstance(step, dict):
-                return []
-            inner = step.get(_SEQUENCE_KEYS[part])
-            return [each for one in inner for each in opened(one)] if isinstance(inner, list) else [step]
-
-        return opened(self.spec.get(part))
-
-
-def unusable(name: str, why: str, fix: str = "give a tokenizer.json, its folder or a Hub id") -> ConfigError:
-    return ConfigError(Code.BAD_TOKENIZER, f"cannot use the tokenizer {name}", why, fix)
+def fetch(
+    tokenizer: object,
+    *,
+    revision: str | None = None,
+    pattern: str | None = None,
+    special_tokens: SpecialTokens | None = None,
+) -> TokenizerFiles:
+    """`revision` is for a Hub id. `pattern` and `special_tokens` are for the files that hold neither."""
+    is_name = isinstance(tokenizer, str | os.PathLike | Location)
+    location = _file_at(tokenizer) if isinstance(tokenizer, str | os.PathLike | Location) else None
+    if revision is not None and (location or not is_name):
+        raise bad_argument("revision", revision, "left out unless the tokenizer is a Hub id")
+    if location:
+        data = location.read()
+        for form in _BARE_FORMATS:
+            if form.recognises(location.name, data):
+                if pattern is None:
+                    raise _needs_pattern(location)
+                return TokenizerFiles.of(location.name, form.read(location, data, pattern, special_tokens))
+        if _SENTENCEPIECE.match(data):
+            fix = "give the model's tokenizer.json; transformers' save_pretrained writes one"
+            raise unusable(str(location), "it is a SentencePiece model", fix)
+        files = published.from_file(location, data)
+    else:
+        files = _by_name(tokenizer, revision) if is_name else objects.files_of(tokenizer)
+    for flag, value in (("--split-pattern", pattern), ("--special", special_tokens or None)):
+        if value is not None and files.spec:  # a file of no known kind is the greater fault
+            raise bad_argument(flag, value, f"left out, since {files.name} has its own")
+    return files
 
 
-def fetch(tokenizer: object) -> TokenizerFiles:
-    if isinstance(tokenizer, TokenizerFiles):
-        return tokenizer
-    if hasattr(tokenizer, "to_str"):  # a tokenizers.Tokenizer
-        return TokenizerFiles("tokenizer", tokenizer.to_str().encode())
-    if not isinstance(tokenizer, str | os.PathLike | Location):
-        raise bad_argument("the tokenizer", tokenizer, "a tokenizer.json, its folder or a Hub id")
-    location = locate(tokenizer)
-    if location.stat():
-        folder = location.parent
-        if location.name != MAIN_FILE:  # then a model's bare ids may be another tokenizer's
-            return _gather(
-                location.name,
-                location.read(),
-                lambda name: _read(folder / name) if name not in _MODEL_CONFIGS else None,
-            )
-        return _gather(folder.name, location.read(), lambda name: _read(folder / name))
-    if data := _read(location / MAIN_FILE):
-        return _gather(location.name, data, lambda name: _read(location / name))
-    hub_id = _HUB_ID.fullmatch(tokenizer) if isinstance(tokenizer, str) else None
-    if hub_id is None or hub_id[1].endswith(".json") or os.path.isdir(hub_id[1]):
+def _file_at(path: str | os.PathLike[str] | Location) -> Location | None:
+    location = locate(path)
+    for file in (location, location / MAIN_FILE, location / "tokenizer.model"):
+        if file.stat():
+            return file
+    listing = location / pruned_files.VISIBLE  # WordPiece has a file of this name too
+    return listing if pruned_files.recognises(listing.name, read_if_there(listing) or b"") else None
+
+
+def _by_name(name: object, revision: str | None) -> TokenizerFiles:
+    hub_id = _HUB_ID.fullmatch(name) if isinstance(name, str) else None
+    if hub_id is None or hub_id[1].endswith(_FILE_SUFFIXES) or os.path.isdir(hub_id[1]):
         raise ConfigError(
             Code.TOKENIZER_NOT_FOUND,
-            f"no tokenizer at {tokenizer}",
+            f"no tokenizer at {name}",
             f"it is neither a file nor a folder that holds a {MAIN_FILE}",
             "check the path; transformers' save_pretrained writes such a folder",
         )
-    return _from_hub(hub_id[1], hub_id[2])
+    if revision and hub_id[2] not in (None, revision):
+        raise bad_argument("revision", revision, f"left out, since {name} names another")
+    revision = revision or hub_id[2]
+    encoding = None if revision else objects.tiktoken_encoding(hub_id[1])
+    return objects.files_of(encoding) if encoding else published.from_hub(hub_id[1], revision)
 
 
-def _from_hub(repository: str, revision: str | None) -> TokenizerFiles:
-    with needs_extra("build", "a tokenizer from the Hub"):
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-
-    def download(name: str) -> bytes:
-        # The cache comes first: it is quick, works offline, and keeps ids from changing under a resume.
-        cached = try_to_load_from_cache(repository, name, revision=revision)
-        if cached is not None and not isinstance(cached, str):
-            raise FileNotFoundError(f"the repository has no {name}")
-        return Path(cached or hf_hub_download(repository, name, revision=revision)).read_bytes()
-
-    def optional(name: str) -> bytes | None:
-        with suppress(Exception):
-            return download(name)
-        return None
-
-    try:
-        data = download(MAIN_FILE)
-    except Exception as error:  # the Hub's client raises its HTTP library's errors too
-        raise ConfigError(
-            Code.TOKENIZER_NOT_FOUND,
-            f"no tokenizer at {repository}",
-            f"there is no such path, and the Hub gave no {MAIN_FILE} ({type(error).__name__})",
-            "check the name and the network; a gated model needs HF_TOKEN",
-        ) from None
-    return _gather(repository, data, optional)
-
-
-def _read(location: Location) -> bytes | None:
-    with suppress(MissingFileError):
-        return location.read() if location.stat() else None
-    return None
-
-
-def _gather(name: str, data: bytes, read: Callable[[str], bytes | None]) -> TokenizerFiles:
-    found = zip(CONFIG_FILES, concurrently(read, CONFIG_FILES), strict=True)
-    configs = {
-        file: {"chat_template": content.decode(errors="replace")}
-        if file == _CHAT_TEMPLATE
-        else _parse(content, f"{name} ({file})")
-        for file, content in found
-        if content
-    }
-    return TokenizerFiles(name, data.removeprefix(b"\xef\xbb\xbf"), configs)
-
-
-def _parse(data: bytes, name: str) -> dict[str, Any]:
-    if data.startswith(b"version https://git-lfs"):
-        raise unusable(name, "the file is a Git LFS pointer", "fetch the real file with `git lfs pull`")
-    try:
-        parsed = json.loads(data.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise unusable(name, f"the file is not JSON ({error})") from None
-    if not isinstance(parsed, dict):
-        raise unusable(name, "the file is not a JSON object")
-    return parsed
+def _needs_pattern(location: Location) -> ConfigError:
+    return ConfigError(
+        Code.NO_SPLIT_PATTERN,
+        f"{location} needs a split pattern",
+        "such a file does not say how text is split, and a wrong guess would give wrong ids",
+        f"give --split-pattern: the regex that it was trained with, or one of {', '.join(NAMES)}",
+    )

@@ -1,0 +1,1 @@
+"""The forms that a tokenizer comes in, each read into a tokenizer.json and some written from one."""

@@ -1,0 +1,75 @@
+"""A tokenizer.json with the config files beside it, in a folder or on the Hub."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tokbin.errors import Code, ConfigError, MissingFileError, needs_extra
+from tokbin.storage import Location, concurrently
+from tokbin.tokenizer.bundle import TokenizerFiles, parse_json
+
+MAIN_FILE = "tokenizer.json"
+_MODEL_CONFIGS = ("config.json", "generation_config.json")
+_CHAT_TEMPLATE = "chat_template.jinja"
+# The most trusted come first.
+CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE)
+
+
+def from_file(location: Location, data: bytes) -> TokenizerFiles:
+    folder = location.parent
+    if location.name == MAIN_FILE:
+        return _gather(folder.name, data, lambda name: read_if_there(folder / name))
+    # A model's bare ids may be another tokenizer's.
+    return _gather(
+        location.name, data, lambda name: None if name in _MODEL_CONFIGS else read_if_there(folder / name)
+    )
+
+
+def from_hub(repository: str, revision: str | None) -> TokenizerFiles:
+    with needs_extra("build", "a tokenizer from the Hub"):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+
+    def download(name: str) -> bytes:
+        # The cache comes first: it is quick, works offline, and keeps ids from changing under a resume.
+        cached = try_to_load_from_cache(repository, name, revision=revision)
+        if cached is not None and not isinstance(cached, str):
+            raise FileNotFoundError(f"the repository has no {name}")
+        return Path(cached or hf_hub_download(repository, name, revision=revision)).read_bytes()
+
+    def optional(name: str) -> bytes | None:
+        with suppress(Exception):
+            return download(name)
+        return None
+
+    try:
+        data = download(MAIN_FILE)
+    except Exception as error:  # the Hub's client raises its HTTP library's errors too
+        raise ConfigError(
+            Code.TOKENIZER_NOT_FOUND,
+            f"no tokenizer at {repository}" + (f"@{revision}" if revision else ""),
+            f"there is no such path, and the Hub gave no {MAIN_FILE} ({type(error).__name__})",
+            "check the name and the network; a gated model needs HF_TOKEN",
+        ) from None
+    return _gather(repository, data, optional)
+
+
+def read_if_there(location: Location) -> bytes | None:
+    with suppress(MissingFileError):
+        return location.read() if location.stat() else None
+    return None
+
+
+def _gather(name: str, data: bytes, read: Callable[[str], bytes | None]) -> TokenizerFiles:
+    found = zip(CONFIG_FILES, concurrently(read, CONFIG_FILES), strict=True)
+    configs = {
+        file: {"chat_template": content.decode(errors="replace")}
+        if file == _CHAT_TEMPLATE
+        else parse_json(content, f"{name} ({file})")
+        for file, content in found
+        if content
+    }
+    return TokenizerFiles(name, data.removeprefix(b"\xef\xbb\xbf"), configs)

@@ -1,0 +1,79 @@
+"""From a split pattern, which is a name or a regex as tiktoken reads it, to a pre-tokenizer."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tokbin.errors import bad_argument
+from tokbin.native.pipeline import Family
+from tokbin.tokenizer.recognition.patterns import PATTERNS, SPELLINGS
+
+NO_SPLIT = "none"
+_FAMILIES: dict[str, Family] = {
+    **{family: family for family in PATTERNS},
+    "smollm": "smollm",
+    **dict.fromkeys(("r50k", "p50k"), "gpt2"),
+    **dict.fromkeys(("gpt4", "llama3"), "cl100k"),
+    **dict.fromkeys(("gpt4o", "llama4"), "o200k"),
+    "qwen3": "qwen2",
+}
+NAMES = (*_FAMILIES, NO_SPLIT)
+
+_TIKTOKEN_GPT2 = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+# Not quite the cl100k family: it keeps the white space that ends a text in one piece.
+TIKTOKEN_CL100K = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+    r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
+)
+
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+_PART = re.compile(r"\\[pPxu]\{[^}]*\}|\\[pP]\w|\\x\w\w|\\u\w{4}|\\.|\[\^?\]?|\{\d+,?\d*\}\+?|.", re.DOTALL)
+
+
+def family_of(pattern: str) -> Family | None:
+    """The kernel's splitter that equals this pattern, if it has one."""
+    if not isinstance(pattern, str) or (pattern not in NAMES and re.fullmatch(r"[\w.-]*", pattern)):
+        raise bad_argument("--split-pattern", pattern, f"a regex, or one of {', '.join(NAMES)}")
+    return "gpt2" if pattern == _TIKTOKEN_GPT2 else _FAMILIES.get(pattern) or SPELLINGS.get((pattern,))
+
+
+def pre_tokenizer(pattern: str, *, drops_unmatched: bool = False) -> dict[str, Any]:
+    family = family_of(pattern)
+    last = BYTE_LEVEL | {"use_regex": family in ("gpt2", "smollm")}
+    steps: list[dict[str, Any]]
+    if family == "gpt2" or pattern == NO_SPLIT:
+        return last
+    if family == "smollm":
+        steps = [{"type": "Digits", "individual_digits": True}]
+    else:
+        drops = drops_unmatched and not family  # a family's pattern leaves nothing unmatched
+        mode = {"behavior": "Removed" if drops else "Isolated", "invert": drops}
+        regexes = PATTERNS[family] if family else [for_oniguruma(pattern)]
+        steps = [{"type": "Split", "pattern": {"Regex": regex}, **mode} for regex in regexes]
+    return {"type": "Sequence", "pretokenizers": [*steps, last]}
+
+
+def for_oniguruma(regex: str) -> str:
+    """To the engine of `tokenizers`, ^ and $ match at every line, and x{1,3}+ repeats x{1,3}."""
+    if re.search(r"(?<!\\)\(\?[a-z-]*m[a-z-]*[:)]", regex):
+        raise bad_argument("--split-pattern", regex, "free of the flag m, which tokenizers takes for s")
+    parts: list[str] = []
+    opened: list[int] = []  # where each open group or class starts
+    atom = class_depth = 0
+    for part in _PART.findall(regex):
+        if part[0] == "[" or (part == "(" and not class_depth):
+            opened.append(len(parts))
+            class_depth += part[0] == "["
+        elif opened and part == ("]" if class_depth else ")"):
+            atom = opened.pop()
+            class_depth -= part == "]"
+        elif part[0] == "{" and part[-1] == "+" and not class_depth:
+            parts.insert(atom, "(?>")
+            part = part[:-1] + ")"
+        else:
+            atom = len(parts)
+            part = re.sub(r"^(\\[pP])(\w)$", r"\1{\2}", part)
+            part = part if class_depth else {"^": r"\A", "$": r"\z"}.get(part, part)
+        parts.append(part)
+    return "".join(parts)

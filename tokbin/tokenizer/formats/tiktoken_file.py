@@ -1,0 +1,90 @@
+"""tiktoken's vocabularies. A line of the file is a token in base64, then its rank, which is also its id."""
+
+from __future__ import annotations
+
+import base64
+import re
+from typing import Any
+
+from tokbin.storage import Location
+from tokbin.tokenizer.bundle import TokenizerFiles
+from tokbin.tokenizer.formats import assemble, ranks
+from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
+from tokbin.tokenizer.formats.lines import check_bytes, damaged, numbered_lines
+from tokbin.tokenizer.formats.splits import TIKTOKEN_CL100K
+
+FORM = "a .tiktoken file"
+_START = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
+_WHITE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_WHITE_BYTES = _WHITE.encode()
+
+
+def recognises(name: str, data: bytes) -> bool:
+    return name.endswith(".tiktoken") or bool(_START.match(data))
+
+
+def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTokens | None) -> dict[str, Any]:
+    tokens: dict[bytes, int] = {}
+    lines: dict[int, int] = {}
+    for number, line in numbered_lines(data):
+        try:
+            text, digits = line.split()
+            # Whisper's file ends with an empty token, spelt "=".
+            token, rank = b"" if text == b"=" else base64.b64decode(text, validate=True), int(digits)
+        except ValueError:
+            raise damaged(file, number, f"{line[:60]!r} is not a token in base64 and a rank") from None
+        if not 0 <= rank < assemble.ID_LIMIT:
+            raise damaged(file, number, f"the rank {rank} is out of range")
+        if token in tokens or rank in lines:
+            earlier = lines[tokens.get(token, rank)]
+            raise damaged(file, number, f"line {earlier} has the same token or rank")
+        tokens[token], lines[rank] = rank, number
+    check_bytes(file, tokens)
+    return spec_of(tokens, pattern, assemble.numbered(special, lines))
+
+
+def spec_of(tokens: dict[bytes, int], pattern: str, special_tokens: dict[str, int]) -> dict[str, Any]:
+    merges = ranks.merges_of(tokens)
+    whole = ranks.unreached(tokens, merges)  # tiktoken finds these by looking up each piece before merging
+    if pattern == TIKTOKEN_CL100K and not _minds_last_line_break(tokens, whole):
+        pattern = "cl100k"
+    spec = assemble.byte_level_spec(
+        tokens, merges, pattern, special_tokens, ignore_merges=bool(whole), drops_unmatched=True
+    )
+    if whole:
+        _check_out_of_reach(spec, [text for text in special_tokens if text in spec["model"]["vocab"]], tokens)
+    return spec
+
+
+def write(parts: Parts) -> bytes:
+    if parts.internal:
+        raise cannot_hold(FORM, "it is a Pruned BPE, and tiktoken has no internal tokens")
+    merges = ranks.merges_of(parts.tokens)
+    if merges != parts.merges and merges != ranks.effective(parts.merges):
+        raise cannot_hold(FORM, "tiktoken merges in the order of the ids, and its merges go otherwise")
+    if not parts.ignore_merges and (whole := ranks.unreached(parts.tokens, merges)):
+        raise cannot_hold(FORM, f"it never gives its token {whole[0]!r}, and tiktoken would")
+    ordered = sorted(parts.tokens.items(), key=lambda item: item[1])
+    return b"".join(b"%s %d\n" % (base64.b64encode(token) or b"=", rank) for token, rank in ordered)
+
+
+def _minds_last_line_break(tokens: dict[bytes, int], whole: list[bytes]) -> bool:
+    """Whether cutting the white space that ends a text after its last line break could change the ids."""
+    white = [token for token in tokens if not token.strip(_WHITE_BYTES)]
+    spans_the_cut = any(re.search(rb"[\r\n][^\r\n]+\Z", token) for token in white)
+    return spans_the_cut or not set(white).isdisjoint(whole)
+
+
+def _check_out_of_reach(spec: dict[str, Any], listed: list[str], tokens: dict[bytes, int]) -> None:
+    """The look-up of whole pieces must not turn plain text into a special token that the model lists."""
+    if texts := [text for text in listed if text.encode() not in tokens]:
+        from tokbin.tokenizer.reference import Reference
+
+        kept = {*texts, *(assemble.spell(bytes([byte])) for byte in range(256))}
+        vocab = {token: number for token, number in spec["model"]["vocab"].items() if token in kept}
+        small = spec | {"added_tokens": [], "model": spec["model"] | {"vocab": vocab, "merges": []}}
+        library = Reference(TokenizerFiles.of("", small).data, "with this pattern", parse_special=False)
+        for text in texts:
+            if library.encode_one(text) == [vocab[text]]:
+                why = "the pattern leaves it in one piece, so with a gap in the ids plain text would become it"
+                raise assemble.special_clash(text, why)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from tokbin.errors import bad_argument
 from tokbin.manage.inspect import CorpusInfo, SourceInfo, inspect_corpus, inspect_source
@@ -30,13 +30,22 @@ class Dataset:
         policy: ErrorPolicy | None = None,
         overwrite: bool = False,
         resume: bool = False,
+        split_pattern: str | None = None,
+        special_tokens: Mapping[str, int | None] | Sequence[str] | None = None,
     ) -> WriteResult:
         """`docs` yields str, UTF-8 bytes, `(id, text)` or `SkipDocument`. It is read once."""
         from tokbin.write.stream_writer import StreamWriter, check_documents
 
         check_documents(docs)
         with StreamWriter(
-            self._source(name), tokenizer, config=config, policy=policy, overwrite=overwrite, resume=resume
+            self._source(name),
+            tokenizer,
+            config=config,
+            policy=policy,
+            overwrite=overwrite,
+            resume=resume,
+            split_pattern=split_pattern,
+            special_tokens=special_tokens,
         ) as writer:
             writer.write(docs)
         return writer.result

@@ -29,6 +29,7 @@ from tokbin.write.thread_executor import usable_cpus
 
 with needs_extra("build", "building a source"):
     from tokbin.tokenizer import agreement
+    from tokbin.tokenizer.files import SpecialTokens, fetch
     from tokbin.tokenizer.recipe import Recipe
     from tokbin.write import faults
     from tokbin.write.estimate import Estimate, estimate
@@ -50,6 +51,8 @@ def build(
     inputs: Inputs = (),
     tokenizer: object = None,
     *,
+    split_pattern: str | None = None,
+    special_tokens: SpecialTokens | None = None,
     engine: str = "auto",
     resume: bool = False,
     overwrite: bool = False,
@@ -81,6 +84,8 @@ def build(
     longest = None if max_record is None else parse_size("--max-record", max_record)
     if append and overwrite:
         raise bad_argument("--append", append, "left out with --overwrite")
+    if split_pattern is not None or special_tokens:
+        tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
     paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
     source = locate(target)
     meta, _ = find_meta(source)

@@ -33,7 +33,7 @@ from tokbin.write.shard_writer import ShardWriter
 
 with needs_extra("build", "writing a source"):
     from tokbin.tokenizer import agreement
-    from tokbin.tokenizer.files import fetch
+    from tokbin.tokenizer.files import SpecialTokens, fetch
     from tokbin.tokenizer.recipe import prepare
     from tokbin.write.spot_check import KernelDisagrees, Sampler, SpotCheck
     from tokbin.write.stream_build import choose_build
@@ -57,10 +57,13 @@ class StreamWriter:
         policy: ErrorPolicy | None = None,
         overwrite: bool = False,
         resume: bool = False,
+        split_pattern: str | None = None,
+        special_tokens: SpecialTokens | None = None,
     ) -> None:
         config = config or WriterConfig()
         self._source, self._policy, self._journal = locate(path), policy or ErrorPolicy(), Journal(None)
-        self._recipe = prepare(fetch(tokenizer), config.to_settings(), config.engine)
+        files = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
+        self._recipe = prepare(files, config.to_settings(), config.engine)
         self._journal.note(*self._recipe.issues)
         build = choose_build(
             self._source, config.to_settings(), self._recipe, resume=resume, overwrite=overwrite

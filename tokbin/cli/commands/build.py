@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 import tokbin
 from tokbin.cli.console import Console
 from tokbin.cli.text import duration, size
+from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
 from tokbin.errors import bad_argument
 
 if TYPE_CHECKING:
@@ -31,8 +32,10 @@ def command(
         Option("--from", metavar="PATH", help="A file, folder, glob or s3:// address. Repeatable."),
     ] = None,
     tokenizer: Annotated[
-        str | None, Option(metavar="NAME", help="A tokenizer.json, its folder, or a Hub id.")
+        str | None, Option(metavar="NAME", help="A file, a folder, a Hub id or a tiktoken encoding.")
     ] = None,
+    split_pattern: SplitPattern = None,
+    special: Special = None,
     field: Annotated[
         str | None, Option(metavar="KEY", help="The key with the text, as a.b if nested. [default: text]")
     ] = None,
@@ -115,11 +118,16 @@ def command(
     console.way_on = (
         f"finished shards are kept: run the same command, or tokbin build {shlex.quote(target)} --resume"
     )
+    chosen: object = tokenizer
+    if split_pattern is not None or special:
+        from tokbin.tokenizer.files import fetch
+
+        chosen = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens(special))
     if repair:
         if dry_run or append or overwrite:
             raise bad_argument("--repair", repair, "given without --dry-run, --append or --overwrite")
         console.way_on = "run the same command again"
-        mended = tokbin.repair_source(target, tokenizer, workers=workers, observer=console.observe)
+        mended = tokbin.repair_source(target, chosen, workers=workers, observer=console.observe)
         console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [f"{target} is whole"])
         return
     for path, kind, glob in ((from_jsonl, "jsonl", "*.jsonl"), (from_txt, "text", "*.txt")):
@@ -131,7 +139,7 @@ def command(
     result = tokbin.build(
         target,
         inputs or (),
-        tokenizer,
+        chosen,
         field=field,
         id_field=id_field,
         pattern=pattern,

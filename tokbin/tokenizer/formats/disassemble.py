@@ -59,7 +59,9 @@ def _parts(spec: dict[str, Any]) -> Parts:
     if missing := sum(bytes([byte]) not in tokens for byte in range(256)):
         raise Declined(f"{missing} bytes have no token")
     pairs = [(_raw(left), _raw(right)) for left, right in merges]
-    return Parts(tokens, pairs, pattern, specials, list(map(_raw, internal)), bool(model.get("ignore_merges")))
+    return Parts(
+        tokens, pairs, pattern, specials, list(map(_raw, internal)), bool(model.get("ignore_merges"))
+    )
 
 
 def _pattern(splitting: list[steps.Step]) -> str:
@@ -75,7 +77,10 @@ def _pattern(splitting: list[steps.Step]) -> str:
     except Declined:
         match splitting:
             case [{"pattern": {"Regex": str(regex)}} as split, {"use_regex": False}]:
-                keeps_matches = (split["behavior"], split["invert"]) in (("Isolated", False), ("Removed", True))
+                keeps_matches = (split["behavior"], split["invert"]) in (
+                    ("Isolated", False),
+                    ("Removed", True),
+                )
                 if keeps_matches and for_oniguruma(regex) == regex:
                     return regex
         raise Declined("no single pattern splits text as it does") from None

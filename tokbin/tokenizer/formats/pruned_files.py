@@ -1,7 +1,7 @@
 """The two files of the Pruned BPE scripts: visible tokens in one, internal tokens in the other.
 
-A line has four fields with tabs between: the id, the ids of the two halves, the token as a Python literal, and
-the rank of its merge. Bytes and special tokens have the halves (-1, -1) and the rank -1.
+A line has four fields with tabs between: the id, the ids of the two halves, the token as a Python literal,
+and the rank of its merge. Bytes and special tokens have the halves (-1, -1) and the rank -1.
 """
 
 from __future__ import annotations
@@ -93,7 +93,9 @@ def to_texts(spec: dict[str, Any]) -> dict[str, bytes]:
         return f"{number}\t{halves}\t{shown!r}\t{rank}\n".encode()
 
     lines = {number: line(number, text.encode()) for text, number in parts.special_tokens.items()}
-    lines |= {number: line(number, token, *made.get(token, (_NO_HALVES, -1))) for token, number in ids.items()}
+    lines |= {
+        number: line(number, token, *made.get(token, (_NO_HALVES, -1))) for token, number in ids.items()
+    }
     return {
         VISIBLE: b"".join(lines[number] for number in sorted(lines) if number < first_internal),
         INTERNAL: b"".join(lines[number] for number in sorted(lines) if number >= first_internal),
@@ -110,7 +112,10 @@ def _rows(file: Location, data: bytes) -> Iterator[_Row]:
 
 
 def _literal(text: bytes) -> bytes | None:
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings(action="error"):
+    with (
+        suppress(ValueError, SyntaxError, TypeError, RecursionError),
+        warnings.catch_warnings(action="error"),
+    ):
         value = ast.literal_eval(text.decode())
         return value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else None
     return None

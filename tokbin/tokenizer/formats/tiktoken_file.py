@@ -82,9 +82,14 @@ def _check_out_of_reach(spec: dict[str, Any], listed: list[str], tokens: dict[by
 
         kept = {*texts, *(assemble.spell(bytes([byte])) for byte in range(256))}
         vocab = {token: number for token, number in spec["model"]["vocab"].items() if token in kept}
-        small = spec | {"added_tokens": [], "model": spec["model"] | {"vocab": vocab, "merges": []}}
+        small: dict[str, Any] = spec | {
+            "added_tokens": [],
+            "model": spec["model"] | {"vocab": vocab, "merges": []},
+        }
         library = Reference(TokenizerFiles.of("", small).data, "with this pattern", parse_special=False)
         for text in texts:
             if library.encode_one(text) == [vocab[text]]:
-                why = "the pattern leaves it in one piece, so with a gap in the ids plain text would become it"
+                why = (
+                    "the pattern leaves it in one piece, so with a gap in the ids plain text would become it"
+                )
                 raise assemble.special_clash(text, why)

@@ -35,7 +35,7 @@ class _Row(NamedTuple):
 
 
 def recognises(name: str, data: bytes) -> bool:
-    return bool(re.match(rb"(\xef\xbb\xbf)?\d+\t\(", data))
+    return name == INTERNAL or bool(re.match(rb"(\xef\xbb\xbf)?\d+\t\(", data))
 
 
 def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTokens | None) -> dict[str, Any]:

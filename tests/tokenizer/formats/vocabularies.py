@@ -1,0 +1,43 @@
+"""Small vocabularies, and the ids that a build would give with one."""
+
+import base64
+import random
+
+from tokbin.format.settings import Settings
+from tokbin.native.strings import Strings
+from tokbin.tokenizer import agreement
+from tokbin.tokenizer.recipe import prepare
+
+BYTES = {bytes([byte]): byte for byte in range(256)}
+
+
+def ranks_of(*tokens):
+    return BYTES | {token: number for number, token in enumerate(tokens, 256)}
+
+
+def random_ranks(rng, alphabet, count=150):
+    """Unlike a trained one, it has tokens that outrank their halves, and some that no merging reaches."""
+    tokens = dict.fromkeys(BYTES)
+    for text in random_texts(rng, alphabet, count, longest=4):
+        tokens[text.encode()[: rng.randint(2, 5)]] = None
+    order = list(tokens)
+    rng.shuffle(order)
+    return {token: rank for rank, token in enumerate(order)}
+
+
+def random_texts(rng: random.Random, alphabet, count, longest=16):
+    return ["".join(rng.choices(alphabet, k=rng.randint(1, longest))) for _ in range(count)]
+
+
+def write_ranks(path, ranks):
+    path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items()))
+    return path
+
+
+def recipe_of(files, engine="auto", **settings):
+    return prepare(files, Settings(eos=False, **settings), engine)
+
+
+def ids_of(files, texts, engine="auto", **settings):
+    encoder = recipe_of(files, engine, **settings).encoder()
+    return agreement.ids_of_each(encoder, Strings.of([text.encode() for text in texts]))

@@ -49,6 +49,9 @@ if TYPE_CHECKING:
     from tokbin.read.mixture import Mixture as Mixture
     from tokbin.read.origins import Origin as Origin
     from tokbin.read.source import Source as Source, read_source as read_source
+    from tokbin.tokenizer.decoding import DecodeStream as DecodeStream
+    from tokbin.tokenizer.encoding import Encoding as Encoding
+    from tokbin.tokenizer.tokenizer import Tokenizer as Tokenizer
     from tokbin.write.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
     from tokbin.write.driver import build as build
     from tokbin.write.estimate import Estimate as Estimate
@@ -76,6 +79,9 @@ _MODULES = {
     "read.mixture": ["Mixture"],
     "read.origins": ["Origin"],
     "read.source": ["Source", "read_source"],
+    "tokenizer.decoding": ["DecodeStream"],
+    "tokenizer.encoding": ["Encoding"],
+    "tokenizer.tokenizer": ["Tokenizer"],
     "write.config": ["ErrorPolicy", "WriterConfig"],
     "write.driver": ["build"],
     "write.estimate": ["Estimate"],

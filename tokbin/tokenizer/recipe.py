@@ -62,21 +62,21 @@ class Recipe:
 
     def encoder(self) -> Encoder:
         """One for each thread. The tables behind them are shared."""
-        engine = self._loaded_library() if self.pipeline is None else self._loaded_kernel(self.pipeline)
+        engine = self.library() if self.pipeline is None else self.kernel(self.pipeline)
         return engine.encoder(self.vocabulary.dtype, self.vocabulary.bos_id, self.vocabulary.eos_id)
 
     def difference(self, text: str, ids: list[int]) -> str | None:
         """Says how an encoder's ids for a text depart from those of `tokenizers`, if they do."""
-        return agreement.difference(self._loaded_library(), self.vocabulary, text, ids)
+        return agreement.difference(self.library(), self.vocabulary, text, ids)
 
-    def _loaded_library(self) -> Reference:
+    def library(self) -> Reference:
         with _engine_lock:
             if self._library is None:
                 data = self.files[names.TOKENIZER]
                 self._library = Reference(data, self.vocabulary.name, parse_special=self.parse_special)
             return self._library
 
-    def _loaded_kernel(self, pipeline: Pipeline) -> NativeEngine:
+    def kernel(self, pipeline: Pipeline) -> NativeEngine:
         with _engine_lock:
             if self._kernel is None:
                 self._kernel = NativeEngine(pipeline)

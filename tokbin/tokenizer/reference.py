@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokbin.errors import Code, DataError, needs_extra
+from tokbin.errors import Code, CompatibilityError, DataError, needs_extra
 from tokbin.native import Bytes, Ids, Offsets
 from tokbin.tokenizer import pruned
 from tokbin.tokenizer.files import unusable
@@ -55,6 +55,12 @@ def use_one_thread() -> None:
         tokenizers.set_max_threads(1)
 
 
+def editable(data: bytes) -> Any:
+    """The library's own object, less the truncation and padding that were saved with it."""
+    spec = json.loads(data) | {"truncation": None, "padding": None}
+    return tokenizers.Tokenizer.from_str(json.dumps(spec))
+
+
 class Reference:
     """Encodes with no truncation, padding or template. Threads may share one.
 
@@ -78,6 +84,7 @@ class Reference:
                 else:
                     self._tokenizer.no_truncation()
                     self._tokenizer.no_padding()
+                    self._tokenizer.post_processor = None  # it would trim the offsets
                     self._tokenizer.encode_special_tokens = not parse_special
         except LibraryFailure as error:
             raise unusable(name, f"tokenizers {VERSION} refuses it: {error}") from None
@@ -100,6 +107,19 @@ class Reference:
         """Unlike a batch, this does not start the library's pool of threads."""
         with _encoding():
             return self._visible(self._tokenizer.encode(text, **self._options).ids)
+
+    def encode_with_offsets(self, text: str) -> tuple[list[int], NDArray[np.int64]]:
+        """With each token's start and end, in characters. Not for Pruned BPE."""
+        if IS_1X:
+            raise CompatibilityError(
+                Code.NOT_IN_LIBRARY,
+                f"tokenizers {VERSION} gives no offsets",
+                "without its help, tokbin finds them only where byte-level BPE leaves the text unchanged",
+                "install tokenizers 0.23, or leave out offsets=True",
+            )
+        with _encoding():
+            encoding = self._tokenizer.encode(text, **self._options)
+        return encoding.ids, np.array(encoding.offsets, np.int64).reshape(-1, 2)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))

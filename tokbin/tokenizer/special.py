@@ -72,7 +72,7 @@ def bos_left_out(files: TokenizerFiles) -> list[Issue]:
 def _candidates(
     role: Role, files: TokenizerFiles, vocabulary: dict[str, int]
 ) -> Iterator[tuple[str | int, str]]:
-    yield from _configured(role, files, vocabulary)
+    yield from configured(role, files, vocabulary)
     if role == "bos" and (token := _template_bos(files)):
         yield token, "the tokenizer's template"
     specials = files.special_tokens
@@ -81,8 +81,8 @@ def _candidates(
             yield token, "its well-known name"
 
 
-def _configured(
-    role: Role, files: TokenizerFiles, vocabulary: dict[str, int]
+def configured(
+    role: str, files: TokenizerFiles, vocabulary: dict[str, int]
 ) -> Iterator[tuple[str | int, str]]:
     """Each token that a config file names, or its id where no token has it."""
     for file, config in files.configs.items():
@@ -96,7 +96,7 @@ def _configured(
         ]
         texts = {number: text for text, number in vocabulary.items() if number in numbers} if numbers else {}
         # A list holds whatever stops generation, in no particular order.
-        for number in sorted(numbers, key=lambda number: texts.get(number) not in _WELL_KNOWN[role]):
+        for number in sorted(numbers, key=lambda number: texts.get(number) not in _WELL_KNOWN.get(role, ())):
             yield texts.get(number, number), file
 
 
@@ -110,10 +110,10 @@ def _is_of_a_turn(role: Role, token: str, files: TokenizerFiles) -> bool:
 def _of_a_text(role: Role, files: TokenizerFiles, vocabulary: dict[str, int]) -> str | None:
     """What pretraining used. Models with no start of text, like GPT-2, let its end stand for both."""
     specials = files.special_tokens
-    configured = {token for token, _ in _configured(role, files, vocabulary)}
+    named = {token for token, _ in configured(role, files, vocabulary)}
     names = [*_STARTS_OF_TEXT, *_ENDS_OF_TEXT] if role == "bos" else _ENDS_OF_TEXT
     found = [token for token in names if token in (specials if token in _HTML else vocabulary)]
-    return min(found, key=lambda token: token not in configured, default=None)
+    return min(found, key=lambda token: token not in named, default=None)
 
 
 def _template_bos(files: TokenizerFiles) -> str | None:

@@ -1,0 +1,45 @@
+"""The tokenizer as transformers wants it: a tokenizer_config.json, or its own class."""
+
+from importlib import import_module
+from typing import Any
+
+from tokbin.errors import Code, CompatibilityError, DependencyError
+from tokbin.tokenizer.core import Core
+
+# The rest of a config is for a model's own class, which may rebuild the pipeline and so change the ids.
+_KEPT = """chat_template model_max_length model_input_names padding_side truncation_side
+    clean_up_tokenization_spaces unk_token sep_token cls_token mask_token""".split()
+
+
+def config_of(core: Core) -> dict[str, Any]:
+    """With the EOS, BOS and pad token that tokbin chose."""
+    config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    for key in _KEPT:
+        value = next((each[key] for each in core.files.configs.values() if each.get(key) is not None), None)
+        if value is not None:
+            config[key] = (
+                value.get("content") if key.endswith("_token") and isinstance(value, dict) else value
+            )
+    chosen = {"bos": core.vocabulary.bos_id, "eos": core.vocabulary.eos_id, "pad": core.pad_id}
+    return config | {f"{role}_token": core.tokens[id] for role, id in chosen.items() if id is not None}
+
+
+def convert(core: Core, options: dict[str, Any]) -> Any:
+    if (encoder := core.vocabulary.encoder) != "standard":
+        raise CompatibilityError(
+            Code.NOT_IN_LIBRARY,
+            f"transformers cannot run the tokenizer {core.vocabulary.name}",
+            f"it has no {encoder} encoder, and would give other ids",
+            "encode with tokbin.Tokenizer"
+            + ("" if encoder == "pruned" else ", or load it without fewest_tokens"),
+        )
+    try:
+        fast = import_module("transformers").PreTrainedTokenizerFast
+    except ImportError as error:  # also raised for a release of `tokenizers` that it does not take
+        what, fix = "to_transformers needs the package transformers", "pip install transformers"
+        raise DependencyError(Code.MISSING_DEPENDENCY, what, str(error).partition("\n")[0], fix) from None
+    from tokbin.tokenizer.reference import editable
+
+    config = config_of(core)
+    del config["tokenizer_class"]
+    return fast(tokenizer_object=editable(core.files.data), **config | options)

@@ -1,0 +1,161 @@
+"""Truncation, the template and padding, as `tokenizers` 0.23 does them, on ids from any engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+
+from tokbin.errors import Code, ConfigError, bad_argument
+from tokbin.native import Ids
+from tokbin.tokenizer.core import Core
+from tokbin.tokenizer.encoding import Encoding, Spans, Stretch
+from tokbin.tokenizer.template import Slot, slots_of
+
+Side = Literal["left", "right"]
+
+
+class Options(TypedDict, total=False):
+    add_special_tokens: bool
+    offsets: bool
+    max_length: int | None
+    truncation: Literal["longest_first", "only_first", "only_second"]
+    truncation_side: Side
+    padding: bool | int
+    pad_to_multiple_of: int | None
+    padding_side: Side
+    pad_id: int | None
+
+
+_CHOICES = {
+    "truncation": ("longest_first", "only_first", "only_second"),
+    "truncation_side": ("right", "left"),
+    "padding_side": ("right", "left"),
+}
+_LEAST = {"max_length": 0, "padding": 0, "pad_to_multiple_of": 1, "pad_id": 0}
+
+
+class Part(NamedTuple):
+    """The tokens of one text."""
+
+    ids: Ids
+    spans: Spans | None = None
+
+
+class _Row(NamedTuple):
+    parts: list[Part]
+    stretches: list[Stretch]
+
+
+class Layout:
+    def __init__(self, core: Core, options: Options) -> None:
+        for name, value in options.items():
+            _check(name, value)
+        if "truncation" in options and options.get("max_length") is None:
+            raise bad_argument("max_length", None, "given with truncation")
+        self._core, self._options = core, options
+        self._templates: dict[int, list[Slot]] = {}
+
+    def apply(self, batch: Sequence[Sequence[Part]]) -> list[Encoding]:
+        """Each item has the tokens of one text, or of two."""
+        rows = [self._row(parts) for parts in batch]
+        padding, multiple = self._options.get("padding"), self._options.get("pad_to_multiple_of")
+        if padding or multiple:
+            sizes = [sum(stretch.size for stretch in row.stretches) for row in rows]
+            length = padding if padding and padding is not True else max(sizes, default=0)
+            length += -length % (multiple or 1)
+            pad_id = self._pad_id()
+            for row, size in zip(rows, sizes, strict=True):
+                at = 0 if self._options.get("padding_side") == "left" else len(row.parts)
+                missing = max(length - size, 0)
+                row.parts.insert(at, Part(np.full(missing, pad_id, self._core.vocabulary.dtype)))
+                row.stretches.insert(at, Stretch(missing, is_special=1, is_attended=0))
+        return list(map(self._joined, rows))
+
+    def _row(self, texts: Sequence[Part]) -> _Row:
+        if len(texts) not in self._templates:
+            with_special = bool(self._options.get("add_special_tokens"))
+            self._templates[len(texts)] = slots_of(
+                self._core, is_pair=len(texts) == 2, with_special=with_special
+            )
+        slots = self._templates[len(texts)]
+        if (most := self._options.get("max_length")) is not None:
+            added = sum(len(content) for content, _ in slots if isinstance(content, list))
+            if most < added:
+                raise bad_argument("max_length", most, f"at least {added}, which the template adds")
+            sizes = self._kept([len(text.ids) for text in texts], most - added)
+            texts = list(map(self._cut, texts, sizes))
+        row = _Row([], [])
+        for content, type_id in slots:
+            is_special = isinstance(content, list)
+            part = texts[content] if isinstance(content, int) else Part(np.array(content, texts[0].ids.dtype))
+            row.parts.append(part)
+            row.stretches.append(Stretch(len(part.ids), type_id, int(is_special)))
+        return row
+
+    def _kept(self, sizes: list[int], room: int) -> list[int]:
+        excess, strategy = sum(sizes) - room, self._options.get("truncation", "longest_first")
+        if excess <= 0 or room == 0:
+            return [min(size, room) for size in sizes]
+        if strategy == "longest_first":
+            if len(sizes) == 1:
+                return [room]
+            shorter = min(*sizes, room // 2)
+            return [room - shorter, shorter] if sizes[0] > sizes[1] else [shorter, room - shorter]
+        which = int(strategy == "only_second")
+        if which == len(sizes) or sizes[which] <= excess:
+            raise ConfigError(
+                Code.BAD_ARGUMENT,
+                f"cannot truncate {' and '.join(map(str, sizes))} tokens to {room} by {strategy}",
+                "nothing would be left of that text",
+                'raise max_length, or pass truncation="longest_first"',
+            )
+        return [size - excess * (index == which) for index, size in enumerate(sizes)]
+
+    def _cut(self, text: Part, size: int) -> Part:
+        kept = (
+            slice(len(text.ids) - size, None)
+            if self._options.get("truncation_side") == "left"
+            else slice(size)
+        )
+        return Part(text.ids[kept], None if text.spans is None else text.spans[kept])
+
+    def _pad_id(self) -> int:
+        given, vocabulary = self._options.get("pad_id"), self._core.vocabulary
+        pad_id = self._core.pad_id if given is None else given
+        if pad_id is None:
+            why, fix = (
+                "it has no pad token, nor a reserved one",
+                "pass pad_id, such as pad_id=tokenizer.eos_id",
+            )
+            raise ConfigError(Code.NO_PAD, f"cannot pad with the tokenizer {vocabulary.name}", why, fix)
+        if pad_id >= vocabulary.size:
+            raise bad_argument("pad_id", pad_id, f"below {vocabulary.size:,}")
+        return pad_id
+
+    def _joined(self, row: _Row) -> Encoding:
+        parts = row.parts or [Part(np.empty(0, self._core.vocabulary.dtype))]
+        spans = None
+        if self._options.get("offsets"):
+            spans = np.concatenate(
+                [np.zeros((len(ids), 2), np.int64) if spans is None else spans for ids, spans in parts]
+            )
+        return Encoding(np.concatenate([part.ids for part in parts]), self._core, row.stretches, spans)
+
+
+def _check(name: str, value: Any) -> None:
+    if name not in Options.__annotations__:
+        raise bad_argument("an option", name, f"one of {', '.join(Options.__annotations__)}")
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise bad_argument(name, value, " or ".join(map(repr, _CHOICES[name])))
+    if (
+        name in _LEAST
+        and value is not None
+        and not (isinstance(value, Integral) and int(value) >= _LEAST[name])
+    ):
+        expected = (
+            "True for the longest, or a length" if name == "padding" else f"an integer from {_LEAST[name]}"
+        )
+        raise bad_argument(name, value, expected)

@@ -1,0 +1,55 @@
+"""The folder that `Tokenizer.save` writes, and whether its compiled file may stand for the others."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from tokbin.errors import Code, CompatibilityError, Issue
+from tokbin.storage import Location, PathLike, locate
+from tokbin.tokenizer import compiled
+from tokbin.tokenizer.core import Core
+from tokbin.tokenizer.files import MAIN_FILE
+from tokbin.tokenizer.for_transformers import config_of
+
+SUFFIX = ".tokbin"
+COMPILED_FILE = "tokenizer" + SUFFIX
+_CONFIG_FILE = "tokenizer_config.json"
+
+
+def write(core: Core, path: PathLike) -> Path | str:
+    folder, config = locate(path), config_of(core)
+    files = {MAIN_FILE: core.files.data, _CONFIG_FILE: json.dumps(config, indent=1).encode()}
+    made_from = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    files[COMPILED_FILE] = compiled.dumps(core, {_CONFIG_FILE: config}, made_from)
+    for name, data in files.items():
+        (folder / name).write(data)
+    return folder.public
+
+
+def find(source: object) -> tuple[Core | None, list[Issue]]:
+    """The compiled file that `source` is, or that it holds."""
+    if not isinstance(source, str | os.PathLike | Location):
+        return None, []
+    location = locate(source)
+    if location.name.endswith(SUFFIX) and location.stat():
+        return read(location), []
+    if location.stat() or not (file := location / COMPILED_FILE).stat():
+        return None, []
+    try:
+        return read(file), []
+    except CompatibilityError as stale:
+        return None, [Issue(stale.code, "warning", f"{stale.what}, since {stale.why}; save it again")]
+
+
+def read(file: Location) -> Core:
+    found = compiled.loads(file.read(), str(file))
+    # Under another name it is a copy, and the files beside it may be another tokenizer's.
+    for name in (MAIN_FILE, _CONFIG_FILE) if file.name == COMPILED_FILE else ():
+        other = file.parent / name
+        if other.stat() and hashlib.sha256(other.read()).hexdigest() != found.made_from.get(name):
+            why, fix = f"the {name} beside it has changed", "load the folder, and save it again"
+            raise CompatibilityError(Code.STALE_COMPILED, f"{file} is out of date and was not used", why, fix)
+    return found.core

@@ -63,7 +63,7 @@ def dumps(core: Core, configs: dict[str, dict[str, Any]], made_from: dict[str, s
     header = {
         **{name: getattr(core, name) for name in _PLAIN_FIELDS},
         "vocabulary": asdict(core.vocabulary),
-        "issues": [asdict(issue) for issue in core.issues],
+        "issues": [asdict(issue) for issue in core.issues if issue.code != Code.STALE_COMPILED],
         "configs": configs,
         "made_from": made_from,
         "kernel": native.KERNEL_VERSION,

@@ -35,17 +35,26 @@ def find(source: object) -> tuple[Core | None, list[Issue]]:
         return None, []
     location = locate(source)
     if location.name.endswith(SUFFIX) and location.stat():
-        return read(location), []
+        return read(location, location.read()), []
     if location.stat() or not (file := location / COMPILED_FILE).stat():
         return None, []
     try:
-        return read(file), []
+        return read(file, file.read()), []
     except CompatibilityError as stale:
         return None, [Issue(stale.code, "warning", f"{stale.what}, since {stale.why}; save it again")]
 
 
-def read(file: Location) -> Core:
-    found = compiled.loads(file.read(), str(file))
+def opened(core: Core, path: str) -> Core:
+    """Gives the kernel its tables now. It trusts none, so wrong ones under a right checksum are safe."""
+    try:
+        _ = core.kernel
+    except (ValueError, TypeError) as error:
+        raise compiled.damaged(path, f"the kernel refuses its tables: {str(error)[:100]}") from None
+    return core
+
+
+def read(file: Location, data: bytes) -> Core:
+    found = compiled.loads(data, str(file))
     # Under another name it is a copy, and the files beside it may be another tokenizer's.
     for name in (MAIN_FILE, _CONFIG_FILE) if file.name == COMPILED_FILE else ():
         other = file.parent / name

@@ -17,7 +17,7 @@ from tokbin.tokenizer import decoding, for_transformers, saved
 from tokbin.tokenizer.core import Core
 from tokbin.tokenizer.encoders import Encoders, Ends
 from tokbin.tokenizer.encoding import Encoding
-from tokbin.tokenizer.files import TokenizerFiles, fetch
+from tokbin.tokenizer.files import SpecialTokens, TokenizerFiles, fetch
 from tokbin.tokenizer.layout import Layout, Options, Part
 from tokbin.tokenizer.offsets import Offsets
 from tokbin.tokenizer.texts import as_list
@@ -38,21 +38,19 @@ class Tokenizer:
         *,
         revision: str | None = None,
         pattern: str | None = None,
-        special_tokens: Any = None,
+        special_tokens: SpecialTokens | None = None,
         engine: str = "auto",
         parse_special: bool = False,
         fewest_tokens: bool = False,
     ) -> Tokenizer:
         """From whatever `tokbin build --tokenizer` takes. The last three arguments are build's flags too."""
-        given = {"revision": revision, "pattern": pattern, "special_tokens": special_tokens}
-        given = {name: value for name, value in given.items() if value is not None}
-        core, issues = (None, []) if given else saved.find(source)
+        core, issues = (None, []) if revision or pattern or special_tokens else saved.find(source)
         made_for = core and core.pipeline and (core.parse_special, core.pipeline.model.takes_fewest)
         if core and made_for == (parse_special, fewest_tokens) and engine in ("auto", "native"):
-            return cls(core)
+            return cls(saved.opened(core, str(source)))
         from tokbin.tokenizer.loading import core_of
 
-        files = core.files if core else fetch(source, **given)
+        files = core.files if core else fetch(source, revision=revision, pattern=pattern, special_tokens=special_tokens)
         core = core_of(files, engine, parse_special=bool(parse_special), fewest_tokens=bool(fewest_tokens))
         core.issues += issues
         return cls(core)

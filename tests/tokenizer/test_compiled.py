@@ -1,0 +1,129 @@
+"""`Tokenizer.save`, and the compiled file that it writes."""
+
+import hashlib
+import json
+import pickle
+import random
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from support import documents, expected_ids, fails, write_jsonl, zstd
+
+import tokbin
+from tests.native.pipelines import NFC
+from tests.tokenizer.library_cases import files_of, pruned, random_text
+from tokbin import Tokenizer, native
+from tokbin.errors import Code
+
+TEXTS = ["abcd <s>", *(random_text(random.Random(seed)) for seed in range(30))]
+
+
+@pytest.fixture
+def file(tiny, tmp_path):
+    return Tokenizer.load(tiny).save(tmp_path / "saved") / "tokenizer.tokbin"
+
+
+def behaviour(tokenizer):
+    encodings = tokenizer.encode_batch(TEXTS, add_special_tokens=True)
+    return (
+        [(each.ids, each.tokens, tokenizer.decode(each, skip_special_tokens=True)) for each in encodings],
+        (tokenizer.engine, tokenizer.eos_id, tokenizer.bos_id, tokenizer.pad_id, tokenizer.vocab_size),
+        (tokenizer.fingerprint, tokenizer.files.data),
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        (files_of("sentencepiece"), {"parse_special": True}),
+        (pruned(normalizer=NFC), {}),
+        (pruned(), {"fewest_tokens": True}),
+        (pruned(), {"engine": "tokenizers"}),
+    ],
+)
+def test_what_is_saved_behaves_the_same(tmp_path, files, options):
+    original = Tokenizer.load(files, **options)
+    folder = original.save(tmp_path)
+    for source in (folder, folder / "tokenizer.json", folder / "tokenizer.tokbin"):
+        assert behaviour(pickle.loads(pickle.dumps(Tokenizer.load(source, **options)))) == behaviour(original)
+    assert behaviour(Tokenizer.load(folder)) == behaviour(Tokenizer.load(files))  # the options are not saved
+
+
+def test_encoding_needs_neither_the_json_nor_tokenizers(file, tiny):
+    program = f"""
+import sys, tokbin
+tokenizer = tokbin.Tokenizer.load({str(file.parent)!r})
+print(tokenizer.encode("the river", add_special_tokens=True, max_length=9).ids)
+assert "tokenizers" not in sys.modules and "files" not in vars(tokenizer._core)
+"""
+    printed = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True).stdout
+    assert [json.loads(printed)] == expected_ids(tiny, ["the river"], eos=None)
+
+
+def test_build_takes_it_alone(file, tiny, texts, tmp_path):
+    alone = file.rename(tmp_path / "any name")
+    (tmp_path / "tokenizer.json").write_text("another tokenizer's")
+    tokbin.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", texts), alone)
+    assert documents(tmp_path / "out") == expected_ids(tiny, texts)
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
+def test_it_is_not_used_beside_a_changed_file(file, name):
+    path = file.with_name(name)
+    content = json.loads(path.read_text())
+    if name == "tokenizer.json":
+        content["model"]["merges"] = []
+    else:
+        content["eos_token"] = "<s>"
+    path.write_text(json.dumps(content))
+    tokenizer = Tokenizer.load(file.parent)
+    assert (tokenizer.count_tokens("the") == 3, tokenizer.eos_id) == ("model" in content, int("model" not in content))
+    assert (tokenizer.issues[-1].code, tokenizer.issues[-1].level) == (Code.STALE_COMPILED, "warning")
+    with fails(tokbin.CompatibilityError, Code.STALE_COMPILED, name):
+        Tokenizer.load(file)
+    tokenizer.save(file.parent)
+    assert Code.STALE_COMPILED not in [issue.code for issue in Tokenizer.load(file).issues]
+
+
+def test_damage_is_refused(file):
+    data = file.read_bytes()
+    flipped = [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in (0, 8, 20, 45, 200, len(data) - 1)]
+    for damaged in [b"", data[:30], data[:-1], data + b"\0", *flipped]:
+        file.write_bytes(damaged)
+        for source in (file, file.parent):
+            with fails(tokbin.IntegrityError, Code.DAMAGED_COMPILED, file):
+                Tokenizer.load(source)
+
+
+def test_a_newer_file_is_refused(file):
+    data = file.read_bytes()
+    file.write_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
+    with fails(tokbin.FormatError, Code.NEWER_COMPILED, "upgrade"):
+        Tokenizer.load(file)
+
+
+def test_the_tables_of_another_kernel_are_made_anew(file, tiny, monkeypatch):
+    monkeypatch.setattr(native, "KERNEL_VERSION", "other")
+    tokenizer = Tokenizer.load(file)
+    assert "library" in vars(tokenizer._core)
+    assert behaviour(tokenizer) == behaviour(Tokenizer.load(tiny))
+
+
+def test_wrong_tables_under_a_right_checksum_do_not_crash(file):
+    data, rng, refused = file.read_bytes(), random.Random(0), 0
+    end = 60 + struct.unpack_from("<Q", data, 44)[0]
+    tables = zstd.decompress(data[60:end])
+    for _ in range(40):
+        wrong = bytearray(tables)
+        wrong[rng.randrange(tables.index(b"\n"), len(tables))] = rng.randrange(256)
+        frame = zstd.compress(wrong)
+        body = struct.pack("<QQ", len(frame), len(data) - end) + frame + data[end:]
+        file.write_bytes(data[:12] + hashlib.sha256(body).digest() + body)
+        refused += 1
+        with suppress(tokbin.IntegrityError):
+            Tokenizer.load(file).encode_flat(TEXTS)
+            refused -= 1
+    assert 0 < refused < 40

@@ -1,0 +1,65 @@
+"""tokbin tokenizer encode"""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Context, Option
+
+import tokbin
+from tokbin.cli import pipes
+from tokbin.cli.console import Console
+from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
+from tokbin.errors import Code, DataError
+
+EXAMPLES = (
+    "echo 'Hello, world' | tokbin tokenizer encode openai-community/gpt2",
+    "tokbin tokenizer encode tok/ book.txt --whole | wc -w",
+)
+
+
+def command(
+    context: Context,
+    source: Annotated[str, Argument(metavar="TOKENIZER")],
+    path: Annotated[str, Argument(metavar="[FILE]", help="UTF-8 text. [default: standard input]", show_default=False)] = "-",
+    whole: Annotated[bool, Option("--whole", help="Take all the input as one text.")] = False,
+    add_special_tokens: Annotated[
+        bool, Option("--add-special-tokens", help="Apply the tokenizer's template.")
+    ] = False,
+    parse_special: Annotated[
+        bool, Option("--parse-special", help="Turn special-token strings in the text into their ids.")
+    ] = False,
+    fewest_tokens: Annotated[
+        bool, Option("--fewest-tokens", help="Spell each piece in the fewest tokens, and not by merging.")
+    ] = False,
+    engine: Annotated[Literal["auto", "native", "tokenizers"], Option()] = "auto",
+    split_pattern: SplitPattern = None,
+    special: Special = None,
+) -> None:
+    """Turn each line of text into a line of ids."""
+    console: Console = context.obj
+    tokenizer = tokbin.Tokenizer.load(
+        source,
+        pattern=split_pattern,
+        special_tokens=special_tokens(special) or None,
+        engine=engine,
+        parse_special=parse_special,
+        fewest_tokens=fewest_tokens,
+    )
+    pipes.warn(console, tokenizer.issues)
+    kept: list[list[int]] = []
+    for lines, first, end in pipes.read_lines(path, whole=whole):
+        texts = [_text(line, path, number) for number, line in enumerate(lines, first)]
+        rows = [each.ids for each in tokenizer.encode_batch(texts, add_special_tokens=add_special_tokens)]
+        if console.json:
+            kept += rows
+        elif not pipes.write_lines([" ".join(map(str, ids)) for ids in rows], end):
+            break
+    console.finish({"ids": kept}, [])
+
+
+def _text(data: bytes, path: str, line: int) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        place = pipes.place(path, line + data.count(b"\n", 0, error.start))
+        why = f"it is not UTF-8 (the byte 0x{data[error.start]:02X})"
+        raise DataError(Code.BAD_TEXT, f"cannot encode {place}", why, "convert it first, as with iconv") from None

@@ -80,7 +80,10 @@ def test_it_is_not_used_beside_a_changed_file(file, name):
         content["eos_token"] = "<s>"
     path.write_text(json.dumps(content))
     tokenizer = Tokenizer.load(file.parent)
-    assert (tokenizer.count_tokens("the") == 3, tokenizer.eos_id) == ("model" in content, int("model" not in content))
+    assert (tokenizer.count_tokens("the") == 3, tokenizer.eos_id) == (
+        "model" in content,
+        int("model" not in content),
+    )
     assert (tokenizer.issues[-1].code, tokenizer.issues[-1].level) == (Code.STALE_COMPILED, "warning")
     with fails(tokbin.CompatibilityError, Code.STALE_COMPILED, name):
         Tokenizer.load(file)
@@ -90,7 +93,9 @@ def test_it_is_not_used_beside_a_changed_file(file, name):
 
 def test_damage_is_refused(file):
     data = file.read_bytes()
-    flipped = [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in (0, 8, 20, 45, 200, len(data) - 1)]
+    flipped = [
+        data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in (0, 8, 20, 45, 200, len(data) - 1)
+    ]
     for damaged in [b"", data[:30], data[:-1], data + b"\0", *flipped]:
         file.write_bytes(damaged)
         for source in (file, file.parent):

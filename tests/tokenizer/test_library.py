@@ -46,7 +46,9 @@ def test_the_ids_are_those_of_a_build(tokenizer, texts, tmp_path):
     # All are made before any is read, so a buffer that was handed out twice would show.
     for encodings in (list(map(tokenizer, texts)), tokenizer.encode_batch(iter(texts))):
         assert [each.ids for each in encodings] == expected
-    assert tokenizer.count_tokens(texts) == list(map(tokenizer.count_tokens, texts)) == list(map(len, expected))
+    assert (
+        tokenizer.count_tokens(texts) == list(map(tokenizer.count_tokens, texts)) == list(map(len, expected))
+    )
     assert list(map(tokenizer.decode, expected)) == texts
 
 
@@ -100,7 +102,12 @@ def test_an_id_in_a_gap_and_a_tokenizer_without_eos(tiny):
     spec = json.loads(Path(tiny).read_text()) | {"added_tokens": []}
     spec["model"]["vocab"] = {token: id for token, id in spec["model"]["vocab"].items() if id > 1}
     tokenizer = Tokenizer.load(as_files(spec))
-    assert (tokenizer.eos_id, tokenizer.bos_id, tokenizer.pad_id, tokenizer.vocab_size) == (None, None, None, 400)
+    assert (tokenizer.eos_id, tokenizer.bos_id, tokenizer.pad_id, tokenizer.vocab_size) == (
+        None,
+        None,
+        None,
+        400,
+    )
     with fails(tokbin.OutOfRangeError, Code.UNKNOWN_ID, "gap"):
         tokenizer.decode([1])
     with fails(tokbin.ConfigError, Code.NO_SPECIAL_TOKEN, "no EOS"):
@@ -161,13 +168,20 @@ def test_their_offsets_where_the_pipeline_changes_the_text(fewest, last):
         (["<x>"], {"pad_token_id": 400}, "<x>", Code.PAD_CHOSEN),
         (["<|reserved_0|>", "<|finetune_right_pad_id|>"], {}, "<|finetune_right_pad_id|>", Code.PAD_REPLACED),
         (["<|image_pad|>", "<unused0>"], {"pad_token": "<|endoftext|>"}, "<unused0>", Code.PAD_REPLACED),
-        (["<|im_end|>", "[PAD]"], dict.fromkeys(["pad_token", "eos_token"], "<|im_end|>"), "[PAD]", Code.PAD_REPLACED),
+        (
+            ["<|im_end|>", "[PAD]"],
+            dict.fromkeys(["pad_token", "eos_token"], "<|im_end|>"),
+            "[PAD]",
+            Code.PAD_REPLACED,
+        ),
         (["<extra_id_0>", "<unk>"], {"pad_token": "<|endoftext|>"}, "<|endoftext|>", Code.NO_PAD),
         ([], {"pad_token": "<absent>"}, None, Code.NO_PAD),
     ],
 )
 def test_the_pad_token(folder_with, more, config, pad, code):
-    tokenizer = Tokenizer.load(folder_with(more=more, ordinary=["<PAD>"], configs={"tokenizer_config.json": config}))
+    tokenizer = Tokenizer.load(
+        folder_with(more=more, ordinary=["<PAD>"], configs={"tokenizer_config.json": config})
+    )
     assert (tokenizer.pad_id, tokenizer.issues[-1].code) == (tokenizer.vocab.get(pad), code)
     assert (tokenizer.issues[-1].level == "warning") == (tokenizer.pad_id == tokenizer.eos_id)
 
@@ -204,7 +218,10 @@ def test_pickles(tokenizer, texts):
     encoding = tokenizer("the", padding=3, pad_id=0)
     sent = pickle.dumps(encoding)
     assert len(sent) < 1000
-    assert (pickle.loads(sent).tokens, pickle.loads(sent).attention_mask) == (encoding.tokens, encoding.attention_mask)
+    assert (pickle.loads(sent).tokens, pickle.loads(sent).attention_mask) == (
+        encoding.tokens,
+        encoding.attention_mask,
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

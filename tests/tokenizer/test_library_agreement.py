@@ -38,7 +38,12 @@ def random_options(rng, theirs):
         theirs.enable_truncation(most, strategy=strategy, direction=side)
     if rng.random() < 0.6:
         length, multiple, side = rng.choice([None, 20]), rng.choice([None, 8]), rng.choice(["left", "right"])
-        options |= {"padding": length or True, "pad_to_multiple_of": multiple, "padding_side": side, "pad_id": 3}
+        options |= {
+            "padding": length or True,
+            "pad_to_multiple_of": multiple,
+            "padding_side": side,
+            "pad_id": 3,
+        }
         theirs.enable_padding(direction=side, pad_id=3, length=length, pad_to_multiple_of=multiple)
     return options
 

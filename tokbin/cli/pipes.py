@@ -33,7 +33,11 @@ def read_lines(path: str, *, whole: bool = False) -> Iterator[Lines]:
     """Gives the lines that have arrived, without waiting for more."""
     try:
         with ExitStack() as stack:
-            file = cast(BufferedIOBase, sys.stdin.buffer) if path == "-" else stack.enter_context(open(path, "rb"))
+            file = (
+                cast(BufferedIOBase, sys.stdin.buffer)
+                if path == "-"
+                else stack.enter_context(open(path, "rb"))
+            )
             first, unfinished = 1, bytearray()
             while block := file.read1(_BLOCK):
                 unfinished += block

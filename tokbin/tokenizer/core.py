@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from tokbin.errors import Issue
 from tokbin.format.meta import Vocabulary
 from tokbin.native.pipeline import Pipeline
-from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.bundle import TokenizerFiles
 from tokbin.tokenizer.native_engine import NativeEngine
 
 if TYPE_CHECKING:

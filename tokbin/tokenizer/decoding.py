@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from tokbin.errors import Code, OutOfRangeError, bad_argument
+from tokbin.tokenizer.bundle import unusable
 from tokbin.tokenizer.core import Core
 from tokbin.tokenizer.encoding import Encoding
-from tokbin.tokenizer.files import unusable
 
 _BYTE_TOKEN = re.compile("<0x..>")
 

@@ -7,6 +7,7 @@ import re
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, locate
+from tokbin.tokenizer import saved
 from tokbin.tokenizer.bundle import TokenizerFiles, unusable
 from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
 from tokbin.tokenizer.formats.assemble import SpecialTokens
@@ -16,7 +17,7 @@ from tokbin.tokenizer.formats.splits import NAMES
 __all__ = ["CONFIG_FILES", "MAIN_FILE", "SpecialTokens", "TokenizerFiles", "fetch", "unusable"]
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
-_FILE_SUFFIXES = (".json", ".tiktoken", ".tbm", ".model", ".txt")
+_FILE_SUFFIXES = (".json", saved.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
 _BARE_FORMATS = (tbm, pruned_files, tiktoken_file)  # these hold no split pattern
 _SENTENCEPIECE = re.compile(rb"\n.\n.{1,40}\x15", re.DOTALL)  # a protobuf's first piece, up to its score
 
@@ -35,6 +36,8 @@ def fetch(
         raise bad_argument("revision", revision, "left out unless the tokenizer is a Hub id")
     if location:
         data = location.read()
+        if saved.is_compiled(location, data):
+            return _alone(saved.read(location, data).files, pattern, special_tokens)
         for form in _BARE_FORMATS:
             if form.recognises(location.name, data):
                 if pattern is None:
@@ -46,6 +49,12 @@ def fetch(
         files = published.from_file(location, data)
     else:
         files = _by_name(tokenizer, revision) if is_name else objects.files_of(tokenizer)
+    return _alone(files, pattern, special_tokens)
+
+
+def _alone(
+    files: TokenizerFiles, pattern: str | None, special_tokens: SpecialTokens | None
+) -> TokenizerFiles:
     for flag, value in (("--split-pattern", pattern), ("--special", special_tokens or None)):
         if value is not None and files.spec:  # a file of no known kind is the greater fault
             raise bad_argument(flag, value, f"left out, since {files.name} has its own")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from tokbin.errors import Code, ConfigError
 from tokbin.format.settings import Settings
 from tokbin.tokenizer import pad, special
+from tokbin.tokenizer.bundle import TokenizerFiles
 from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.files import TokenizerFiles
 from tokbin.tokenizer.recipe import prepare
 
 

@@ -11,8 +11,8 @@ from tokbin.errors import Code, CompatibilityError, Issue
 from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer import compiled
 from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.files import MAIN_FILE
 from tokbin.tokenizer.for_transformers import config_of
+from tokbin.tokenizer.formats.published import MAIN_FILE
 
 SUFFIX = ".tokbin"
 COMPILED_FILE = "tokenizer" + SUFFIX
@@ -34,14 +34,19 @@ def find(source: object) -> tuple[Core | None, list[Issue]]:
     if not isinstance(source, str | os.PathLike | Location):
         return None, []
     location = locate(source)
-    if location.name.endswith(SUFFIX) and location.stat():
-        return read(location, location.read()), []
-    if location.stat() or not (file := location / COMPILED_FILE).stat():
+    if location.stat():
+        head, _ = location.read_range(0, len(compiled.MAGIC))
+        return read(location, location.read()) if is_compiled(location, head) else None, []
+    if not (file := location / COMPILED_FILE).stat():
         return None, []
     try:
         return read(file, file.read()), []
     except CompatibilityError as stale:
         return None, [Issue(stale.code, "warning", f"{stale.what}, since {stale.why}; save it again")]
+
+
+def is_compiled(file: Location, data: bytes) -> bool:
+    return file.name.endswith(SUFFIX) or data.startswith(compiled.MAGIC)
 
 
 def opened(core: Core, path: str) -> Core:

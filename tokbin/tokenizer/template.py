@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from tokbin.tokenizer.bundle import unusable
 from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.files import unusable
 
 
 class Slot(NamedTuple):

@@ -50,7 +50,11 @@ class Tokenizer:
             return cls(saved.opened(core, str(source)))
         from tokbin.tokenizer.loading import core_of
 
-        files = core.files if core else fetch(source, revision=revision, pattern=pattern, special_tokens=special_tokens)
+        files = (
+            core.files
+            if core
+            else fetch(source, revision=revision, pattern=pattern, special_tokens=special_tokens)
+        )
         core = core_of(files, engine, parse_special=bool(parse_special), fewest_tokens=bool(fewest_tokens))
         core.issues += issues
         return cls(core)

@@ -23,7 +23,12 @@ def command(
     context: Context,
     source: Annotated[str, Argument(metavar="TOKENIZER")],
     path: Annotated[
-        str, Argument(metavar="[FILE]", help="Ids between spaces or commas. [default: standard input]", show_default=False)
+        str,
+        Argument(
+            metavar="[FILE]",
+            help="Ids between spaces or commas. [default: standard input]",
+            show_default=False,
+        ),
     ] = "-",
     skip_special_tokens: Annotated[
         bool, Option("--skip-special-tokens", help="Leave out the special tokens.")
@@ -33,14 +38,19 @@ def command(
 ) -> None:
     """Turn each line of ids into text."""
     console: Console = context.obj
-    tokenizer = tokbin.Tokenizer.load(source, pattern=split_pattern, special_tokens=special_tokens(special) or None)
+    tokenizer = tokbin.Tokenizer.load(
+        source, pattern=split_pattern, special_tokens=special_tokens(special) or None
+    )
     pipes.warn(console, tokenizer.issues)
 
     def decode(line: bytes, number: int) -> str:
         words, place = line.translate(_SEPARATORS).split(), pipes.place(path, number)
         if not all(map(_ID.fullmatch, words)):
             wrong = next(word for word in words if not _ID.fullmatch(word))
-            why, fix = f"{wrong[:40].decode(errors='replace')!r} is not an id", "give integers between spaces or commas"
+            why, fix = (
+                f"{wrong[:40].decode(errors='replace')!r} is not an id",
+                "give integers between spaces or commas",
+            )
             raise DataError(Code.BAD_TEXT, f"cannot decode {place}", why, fix)
         try:
             return tokenizer.decode(map(int, words), skip_special_tokens=skip_special_tokens)

@@ -19,7 +19,9 @@ EXAMPLES = (
 def command(
     context: Context,
     source: Annotated[str, Argument(metavar="TOKENIZER")],
-    path: Annotated[str, Argument(metavar="[FILE]", help="UTF-8 text. [default: standard input]", show_default=False)] = "-",
+    path: Annotated[
+        str, Argument(metavar="[FILE]", help="UTF-8 text. [default: standard input]", show_default=False)
+    ] = "-",
     whole: Annotated[bool, Option("--whole", help="Take all the input as one text.")] = False,
     add_special_tokens: Annotated[
         bool, Option("--add-special-tokens", help="Apply the tokenizer's template.")
@@ -62,4 +64,6 @@ def _text(data: bytes, path: str, line: int) -> str:
     except UnicodeDecodeError as error:
         place = pipes.place(path, line + data.count(b"\n", 0, error.start))
         why = f"it is not UTF-8 (the byte 0x{data[error.start]:02X})"
-        raise DataError(Code.BAD_TEXT, f"cannot encode {place}", why, "convert it first, as with iconv") from None
+        raise DataError(
+            Code.BAD_TEXT, f"cannot encode {place}", why, "convert it first, as with iconv"
+        ) from None

@@ -1,0 +1,1 @@
+"""`tokbin.Tokenizer` beside other tokenizer libraries."""

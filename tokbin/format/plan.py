@@ -50,23 +50,14 @@ class EngineVersion(NamedTuple):
         return f"{self.name} {self.version}"
 
 
-@dataclass(frozen=True)
-class Plan:
+class UnitPlan:
+    """Input files cut into units: all that workers and their schedule need of a plan, whatever the work."""
+
     settings: Settings
-    vocabulary: Vocabulary
-    tokenizer_files: dict[str, StoredFile]
     engine: EngineVersion
-    base: dict[str, list[str]]  # the builds that each of its splits had when it was planned
-    inputs: list[str]  # as given, made absolute, so that --resume can list them again
     roots: list[str]
     files: list[InputFile]
     units: list[Unit]
-    appends: bool = False  # to the builds in base, which it otherwise replaces
-    nonce: str | None = None  # sets apart a build without input files, whose plan does not decide its content
-
-    def __post_init__(self) -> None:
-        expected = {names.TOKENIZER, names.TOKENIZER_CONFIG}
-        records.require(set(self.tokenizer_files) == expected, "it names other tokenizer files")
 
     @cached_property
     def data(self) -> bytes:
@@ -86,16 +77,7 @@ class Plan:
     def files_of(self, unit: Unit) -> list[InputFile]:
         return self.files[unit.first_file : unit.first_file + unit.n_files]
 
-    def differences(self, other: Plan) -> list[str]:
-        """How other departs from this plan in settings, tokenizer or inputs."""
-        if (self.nonce is None) != (other.nonce is None):
-            return ["one is built from files, and the other is not"]
-        inputs = self._input_differences(other)
-        # The unit size follows the inputs' total, so it is news only where they are the same.
-        settings = replace(other.settings, unit_size=self.settings.unit_size) if inputs else other.settings
-        return [*self.vocabulary.differences(other.vocabulary), *self.settings.differences(settings), *inputs]
-
-    def _input_differences(self, other: Plan) -> list[str]:
+    def input_differences(self, other: UnitPlan) -> list[str]:
         if (self.roots, self.files) == (other.roots, other.files):
             return []
         mine, theirs = ({plan.path_of(file): file[2:] for file in plan.files} for plan in (self, other))
@@ -105,6 +87,34 @@ class Plan:
         found += [f"{path} is gone" for path in mine if path not in theirs]
         found += [f"{path} is new" for path in theirs if path not in mine]
         return found or ([] if list(mine) == list(theirs) else ["the inputs are in another order"])
+
+
+@dataclass(frozen=True)
+class Plan(UnitPlan):
+    settings: Settings
+    vocabulary: Vocabulary
+    tokenizer_files: dict[str, StoredFile]
+    engine: EngineVersion
+    base: dict[str, list[str]]  # the builds that each of its splits had when it was planned
+    inputs: list[str]  # as given, made absolute, so that --resume can list them again
+    roots: list[str]
+    files: list[InputFile]
+    units: list[Unit]
+    appends: bool = False  # to the builds in base, which it otherwise replaces
+    nonce: str | None = None  # sets apart a build without input files, whose plan does not decide its content
+
+    def __post_init__(self) -> None:
+        expected = {names.TOKENIZER, names.TOKENIZER_CONFIG}
+        records.require(set(self.tokenizer_files) == expected, "it names other tokenizer files")
+
+    def differences(self, other: Plan) -> list[str]:
+        """How other departs from this plan in settings, tokenizer or inputs."""
+        if (self.nonce is None) != (other.nonce is None):
+            return ["one is built from files, and the other is not"]
+        inputs = self.input_differences(other)
+        # The unit size follows the inputs' total, so it is news only where they are the same.
+        settings = replace(other.settings, unit_size=self.settings.unit_size) if inputs else other.settings
+        return [*self.vocabulary.differences(other.vocabulary), *self.settings.differences(settings), *inputs]
 
     @classmethod
     def parse(cls, data: bytes, path: Location) -> Plan:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 import time
 from collections.abc import Iterable
@@ -23,7 +22,7 @@ from tokbin.write.choice import Choice, choose
 from tokbin.write.execution import STALL_SECONDS, Execution
 from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
-from tokbin.write.resume import carry_over, committed_shards, unfinished_plans
+from tokbin.write.resume import Shards, carry_over, committed_shards, unfinished_plans
 from tokbin.write.schedule import FaultLimitPassed, Schedule
 from tokbin.write.thread_executor import usable_cpus
 
@@ -77,10 +76,7 @@ def build(
     """
     began = time.monotonic()
     execution, journal = Execution(executor, workers, address, stall_seconds), Journal(observer, strict)
-    if max_skipped is not None and not (
-        isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
-    ):
-        raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
+    faults.check_limit(max_skipped)
     longest = None if max_record is None else parse_size("--max-record", max_record)
     if append and overwrite:
         raise bad_argument("--append", append, "left out with --overwrite")
@@ -117,14 +113,19 @@ def build(
     max_skipped = last.max_skipped if max_skipped is None else float(max_skipped)
     roots = list(map(locate, choice.plan.roots))
     job = BuildJob(
-        source.resolved() / folder.name, roots, choice.plan.settings, recipe, longest or last.max_record
+        source.resolved() / folder.name,
+        roots,
+        choice.plan.settings,
+        recipe,
+        max_record=longest or last.max_record,
     )
     if dry_run:
         return estimate(job, choice.plan, workers or usable_cpus(), journal.issues)
     LastRun(time.time(), max_skipped, job.max_record).write(folder)
     with heartbeat(folder):
-        schedule = _schedule(source, choice, recipe, journal, max_skipped)
-        stats, ran_on = _run(job, schedule, execution, max_skipped)
+        shards, spot_check = _stage(source, choice, recipe, journal), SpotCheck(recipe, folder)
+        schedule = Schedule(choice.plan, shards, journal, max_skipped, spot_check)
+        stats, ran_on = _run(job, schedule, spot_check, execution, max_skipped)
         journal.check_strict()
         publisher.publish(source, choice.plan, schedule.shards)
     now = time.monotonic()
@@ -141,9 +142,7 @@ def build(
     )
 
 
-def _schedule(
-    source: Location, choice: Choice, recipe: Recipe, journal: Journal, max_skipped: float
-) -> Schedule:
+def _stage(source: Location, choice: Choice, recipe: Recipe, journal: Journal) -> Shards:
     publisher.stage(source, choice.plan, recipe.files)
     shards = committed_shards(source / choice.plan.name)
     if choice.given_up:
@@ -152,28 +151,25 @@ def _schedule(
         journal.note(
             Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)
         )
-    return Schedule(choice.plan, shards, journal, max_skipped, SpotCheck(recipe, source / choice.plan.name))
+    return shards
 
 
 def _run(
-    job: BuildJob, schedule: Schedule, execution: Execution, max_skipped: float
+    job: BuildJob, schedule: Schedule, spot_check: SpotCheck, execution: Execution, max_skipped: float
 ) -> tuple[WriteStats, str | None]:
     def name(found: Disagreement) -> str:
         return faults.name_record(job, schedule, found.unit, found.document)
 
     try:
-        schedule.spot_check.recall()
+        spot_check.recall()
         ran_on = execution.run(job, schedule, job.build) if schedule.n_left else None
-        if found := schedule.spot_check.recall():
+        if found := spot_check.recall():
             schedule.journal.note(agreement.warning(name(found), found.why))
     except KernelDisagrees as stop:
         raise agreement.error(name(stop.found), stop.found.why) from None
     except FaultLimitPassed:
         raise faults.too_many(job, schedule, max_skipped) from None
-    schedule.check_complete()
-    stats = WriteStats.of(shard.manifest for run in schedule.shards.values() for shard in run)
-    schedule.journal.note(*faults.judge(job, schedule, stats, max_skipped))
-    return stats, ran_on
+    return faults.judge(job, schedule, max_skipped), ran_on
 
 
 def _unchanged(source: Location, meta: Meta | None, plan: Plan, journal: Journal) -> WriteResult:

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from tokbin.errors import Code, DataError, Issue
+import numbers
+
+from tokbin.errors import Code, DataError, Issue, bad_argument
 from tokbin.format import kinds
 from tokbin.format.manifest import Cursor, Skip
 from tokbin.inputs.batch import Dropped
 from tokbin.inputs.reader import count_places
 from tokbin.write.findings import FIXES, nothing_usable, remarks
+from tokbin.write.reading import ReadingJob
 from tokbin.write.result import WriteStats
 from tokbin.write.schedule import Schedule
-from tokbin.write.worker import BuildJob
 
 FEWEST_RECORDS_FOR_RATIO = 1000
 
 
-def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: float) -> list[Issue]:
-    """Raises unless the finished build is fit to publish."""
+def check_limit(max_skipped: object) -> None:
+    if max_skipped is not None and not (
+        isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
+    ):
+        raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
+
+
+def judge(job: ReadingJob, schedule: Schedule, max_skipped: float) -> WriteStats:
+    """Raises unless the finished build is fit to publish, and notes what there is to say of its records."""
+    schedule.check_complete()
+    stats = WriteStats.of(shard.manifest for run in schedule.shards.values() for shard in run)
     _check_split_files(job, schedule)
     if not stats.n_docs:
         why = (
@@ -42,7 +53,8 @@ def judge(job: BuildJob, schedule: Schedule, stats: WriteStats, max_skipped: flo
         if fix := FIXES.get(schedule.first_fault.skip.reason):
             message += f". If it should be read, {fix}"
         issues.append(Issue(Code.RECORDS_SKIPPED, "warning", message, stats.n_skipped))
-    return issues
+    schedule.journal.note(*issues)
+    return stats
 
 
 def _judge_splits(schedule: Schedule, stats: WriteStats) -> list[Issue]:
@@ -62,7 +74,7 @@ def _judge_splits(schedule: Schedule, stats: WriteStats) -> list[Issue]:
     return issues
 
 
-def too_many(job: BuildJob, schedule: Schedule, max_skipped: float) -> DataError:
+def too_many(job: ReadingJob, schedule: Schedule, max_skipped: float) -> DataError:
     assert schedule.first_fault
     fix = "mend the input, or raise --max-skipped and run the same command; finished shards are kept"
     if schedule.n_faults == schedule.n_records:
@@ -78,7 +90,7 @@ def too_many(job: BuildJob, schedule: Schedule, max_skipped: float) -> DataError
     )
 
 
-def _check_split_files(job: BuildJob, schedule: Schedule) -> None:
+def _check_split_files(job: ReadingJob, schedule: Schedule) -> None:
     """A worker sees to this for a whole file. One that was split is seen whole only here."""
     usable, faults = set(), {}
     for number, unit in enumerate(schedule.plan.units):
@@ -89,27 +101,34 @@ def _check_split_files(job: BuildJob, schedule: Schedule) -> None:
                 faults[unit.first_file] = (number, manifest.first_fault)
     for file, (number, skip) in faults.items():
         if file not in usable:
-            path, place = _locate(job, schedule, number, skip)
-            raise nothing_usable(path, Dropped(place, skip.reason, skip.detail), job.settings)
+            path, place, origin = _locate(job, schedule, number, skip)
+            raise nothing_usable(path, Dropped(place, skip.reason, skip.detail + origin), job.settings)
 
 
-def _explain(job: BuildJob, schedule: Schedule, unit: int, skip: Skip) -> str:
+def _explain(job: ReadingJob, schedule: Schedule, unit: int, skip: Skip) -> str:
     return f"{name_record(job, schedule, unit, skip)}: {skip.detail}"
 
 
-def name_record(job: BuildJob, schedule: Schedule, unit: int, record: Skip | Cursor) -> str:
-    return kinds.name_place(*_locate(job, schedule, unit, record), job.settings)
+def name_record(job: ReadingJob, schedule: Schedule, unit: int, record: Skip | Cursor) -> str:
+    path, place, origin = _locate(job, schedule, unit, record)
+    return kinds.name_place(path, place, job.settings) + origin
 
 
-def _locate(job: BuildJob, schedule: Schedule, number: int, record: Skip | Cursor) -> tuple[str, int]:
+def _locate(job: ReadingJob, schedule: Schedule, number: int, record: Skip | Cursor) -> tuple[str, int, str]:
     """Adds up the lines of the file's earlier ranges, counting those that are not finished."""
     units = schedule.plan.units
     file = schedule.plan.files[units[number].first_file + record.file]
     place = record.place
-    while units[number].start:
+    while start := units[number].start:
         number -= 1
+        if number < 0 or (units[number].first_file, units[number].stop) != (
+            units[number + 1].first_file,
+            start,
+        ):
+            # A sample has gaps, and reading them for a line number would undo its saving.
+            return schedule.plan.path_of(file), place, f" (counted from byte {start:,})"
         if schedule.is_done(number):
             place += schedule.shards[number][-1].manifest.stop.place
         else:
             place += count_places(job.part(units[number], file), job.settings)
-    return schedule.plan.path_of(file), place
+    return schedule.plan.path_of(file), place, ""

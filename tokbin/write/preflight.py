@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tokbin.errors import Code, ExecutionError, StorageError
 from tokbin.format import names
-from tokbin.format.plan import EngineVersion, InputFile, Plan
+from tokbin.format.plan import EngineVersion, InputFile, UnitPlan
 from tokbin.storage import LocalPath, Location, locate
 from tokbin.storage.local import PENDING_SUFFIX
 from tokbin.version import __version__
@@ -48,7 +48,7 @@ class Preflight:
     probe_prefix: str = field(default_factory=lambda: f".probe-{os.urandom(4).hex()}-")
 
     @classmethod
-    def of(cls, build: Location, plan: Plan) -> Preflight:
+    def of(cls, build: Location, plan: UnitPlan) -> Preflight:
         one_a_root = list({file.root: file for file in plan.files if file.size}.values())[:MOST_INPUTS_TRIED]
         return cls(build, plan.engine, [(locate(plan.path_of(file)), file) for file in one_a_root])
 

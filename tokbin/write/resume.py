@@ -12,7 +12,7 @@ from tokbin.format import names, records
 from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import Cursor, Manifest
 from tokbin.format.meta import Meta
-from tokbin.format.plan import Plan, Unit
+from tokbin.format.plan import Plan, Unit, UnitPlan
 from tokbin.storage import Location, concurrently
 from tokbin.write.shard_writer import Committed, write_manifest
 
@@ -73,8 +73,11 @@ def carry_over(source: Location, stopped: Plan, plan: Plan, shards: Shards) -> N
     Without this, one bad file found late would cost all the work on the others.
     """
     same_but_for_inputs = replace(plan, roots=stopped.roots, files=stopped.files)
-    if stopped.differences(same_but_for_inputs) or stopped.engine != plan.engine:
-        return
+    if not stopped.differences(same_but_for_inputs) and stopped.engine == plan.engine:
+        copy_same_units(source, stopped, plan, shards)
+
+
+def copy_same_units(source: Location, stopped: UnitPlan, plan: UnitPlan, shards: Shards) -> None:
     old, new = source / stopped.name, source / plan.name
     numbers = {_content(plan, unit): number for number, unit in enumerate(plan.units)}
 
@@ -94,7 +97,7 @@ def carry_over(source: Location, stopped: Plan, plan: Plan, shards: Shards) -> N
     concurrently(copy, committed_shards(old).values())
 
 
-def _content(plan: Plan, unit: Unit) -> object:
+def _content(plan: UnitPlan, unit: Unit) -> object:
     return (
         unit.start,
         unit.stop,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
 from tokbin.format.manifest import Skip
-from tokbin.format.plan import Plan
+from tokbin.format.plan import UnitPlan
 from tokbin.progress import Journal
 from tokbin.write.resume import Shards
 from tokbin.write.shard_writer import Committed
@@ -34,9 +34,14 @@ class FaultLimitPassed(Exception):
 
 class Schedule:
     def __init__(
-        self, plan: Plan, shards: Shards, journal: Journal, max_skipped: float, spot_check: SpotCheck
+        self,
+        plan: UnitPlan,
+        shards: Shards,
+        journal: Journal,
+        max_skipped: float,
+        spot_check: SpotCheck | None = None,
     ) -> None:
-        self.plan, self.shards, self.journal, self.spot_check = plan, shards, journal, spot_check
+        self.plan, self.shards, self.journal, self._spot_check = plan, shards, journal, spot_check
         self.n_records = self.n_faults = self.peak_bytes = 0
         self.first_fault: Fault | None = None
         self.started_at: float | None = None
@@ -82,7 +87,8 @@ class Schedule:
         return task._replace(shard_number=len(run), start=run[-1].manifest.stop) if run else task
 
     def record(self, task: Task, report: Report) -> None:
-        self.spot_check.judge(task.number, report.samples)
+        if self._spot_check:
+            self._spot_check.judge(task.number, report.samples)
         before = self._open.pop(task.number)
         self.bytes_left -= report.bytes_read - before.bytes_read
         self.n_records += report.n_records - before.n_records

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 
 from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import Cursor, Skip
-from tokbin.format.plan import EngineVersion, InputFile, Plan, Unit
+from tokbin.format.plan import EngineVersion, InputFile, Unit, UnitPlan
 from tokbin.write.shard_writer import Committed
 
 STOP_SECONDS = 3.0
@@ -31,7 +31,7 @@ class Task(NamedTuple):
     start: Cursor
 
     @classmethod
-    def whole(cls, plan: Plan, number: int) -> Task:
+    def whole(cls, plan: UnitPlan, number: int) -> Task:
         return cls(number, plan.units[number], plan.files_of(plan.units[number]), 0, Cursor(0, 0))
 
 

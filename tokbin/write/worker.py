@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 from tokbin import native
 from tokbin.errors import Code, MissingFileError, StorageError
-from tokbin.format.manifest import EMPTY, Cursor, Skip
-from tokbin.format.plan import EngineVersion, InputFile, Unit
+from tokbin.format.manifest import Cursor, Skip
+from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import Batch, FilePart
-from tokbin.inputs.reader import read_part
-from tokbin.storage import Location
+from tokbin.inputs.batch import Batch
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.recipe import Encoder, Recipe
 from tokbin.tokenizer.strays import Strays
-from tokbin.write.findings import nothing_usable
 from tokbin.write.holdout import held_out
-from tokbin.write.read_ahead import read_ahead
+from tokbin.write.reading import ReadingJob
 from tokbin.write.shard_files import Documents, OpenShard
 from tokbin.write.shard_writer import ShardWriter
 from tokbin.write.spot_check import Sampler
 from tokbin.write.task import Report, Task
 
-READ_AHEAD_BYTES = 6 << 20
-
 
 @dataclass(frozen=True)
-class BuildJob:
-    build: Location
-    roots: list[Location]
-    settings: Settings
+class BuildJob(ReadingJob):
     recipe: Recipe
-    max_record: int = sys.maxsize
 
     @property
     def engine(self) -> EngineVersion | None:
@@ -45,30 +35,6 @@ class BuildJob:
         if one_cpu:
             reference.use_one_thread()
         return UnitWorker(self)
-
-    def part(self, unit: Unit, file: InputFile, done: int = 0) -> FilePart:
-        start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
-        return FilePart(
-            self.roots[file.root] / file.name, file.size, file.version, start, stop, done, self.max_record
-        )
-
-    def batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
-        """Each batch, with its file's number in the unit and the unit's bytes read so far."""
-        bytes_before = sum(file.size for file in task.files[: task.start.file])
-        for number, file in enumerate(task.files[task.start.file :], task.start.file):
-            part = self.part(task.unit, file, task.start.place if number == task.start.file else 0)
-            fault, is_usable = None, part.done > 0 or part.stop - part.start < part.size
-            for batch in read_part(part, self.settings):
-                is_usable = is_usable or len(batch.texts) > 0
-                fault = fault or next((record for record in batch.dropped if record.reason != EMPTY), None)
-                yield (
-                    number,
-                    batch,
-                    bytes_before + min(max(batch.position, part.start), part.stop) - part.start,
-                )
-            if fault and not is_usable:
-                raise nothing_usable(str(part.location), fault, self.settings)
-            bytes_before += file.size
 
 
 class UnitWorker:
@@ -91,7 +57,7 @@ class UnitWorker:
         job = self._job
         stop, sampler = task.start, Sampler(job.recipe, self._encoder)
         writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
-        batches = read_ahead(job.batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
+        batches = job.batches_ahead(task)
         with writer, closing(batches):
             for file, batch, bytes_read in batches:
                 sampler.see(batch, file)

@@ -1,12 +1,12 @@
 """tokbin build"""
 
-import re
 import shlex
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Option
 
 import tokbin
+from tokbin.cli import options
 from tokbin.cli.console import Console
 from tokbin.cli.text import duration, size
 from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
@@ -27,43 +27,22 @@ def command(
     target: Annotated[
         str, Argument(metavar="TARGET", help="The source to write: a folder or s3:// address.")
     ],
-    inputs: Annotated[
-        list[str] | None,
-        Option("--from", metavar="PATH", help="A file, folder, glob or s3:// address. Repeatable."),
-    ] = None,
+    inputs: options.From = None,
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="A file, a folder, a Hub id or a tiktoken encoding.")
     ] = None,
     split_pattern: SplitPattern = None,
     special: Special = None,
-    field: Annotated[
-        str | None, Option(metavar="KEY", help="The key with the text, as a.b if nested. [default: text]")
-    ] = None,
+    field: options.Field = None,
     id_field: Annotated[str | None, Option(metavar="KEY", help="The field with a document's id.")] = None,
-    pattern: Annotated[str | None, Option(metavar="GLOB", help="Take only these files of a folder.")] = None,
-    format: Annotated[
-        str | None,
-        Option(metavar="NAME", help="jsonl, json, parquet, arrow, csv or text. [default: by name]"),
-    ] = None,
-    separator: Annotated[
-        str | None, Option(metavar="TEXT", help=r"Cut text files here; \n is a newline.")
-    ] = None,
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="The files' encoding. [default: utf-8]")
-    ] = None,
-    keep_crlf: Annotated[
-        bool, Option("--keep-crlf", help="Leave CRLF in text and CSV files as it is.")
-    ] = False,
-    quoting: Annotated[
-        str | None,
-        Option(metavar="csv|none", help="Whether CSV and TSV fields are quoted. [default: detected]"),
-    ] = None,
-    max_record: Annotated[
-        str | None, Option(metavar="SIZE", help="Refuse a longer record. [default: 256M]")
-    ] = None,
-    max_skipped: Annotated[
-        float | None, Option(metavar="FRACTION", help="The share of bad records allowed. [default: 0.01]")
-    ] = None,
+    pattern: options.Pattern = None,
+    format: options.Format = None,
+    separator: options.Separator = None,
+    encoding: options.Encoding = None,
+    keep_crlf: options.KeepCrlf = False,
+    quoting: options.Quoting = None,
+    max_record: options.MaxRecord = None,
+    max_skipped: options.MaxSkipped = None,
     bos: Annotated[bool, Option("--bos", help="Put BOS before each document.")] = False,
     no_eos: Annotated[bool, Option("--no-eos", help="Put no EOS after each document.")] = False,
     eos_token: Annotated[
@@ -88,9 +67,7 @@ def command(
     shard_size: Annotated[
         str | None, Option(metavar="SIZE", help="Close a shard here. [default: 512M]")
     ] = None,
-    unit_size: Annotated[
-        str | None, Option(metavar="SIZE", help="Input given to a worker at a time. [default: 32M to 1G]")
-    ] = None,
+    unit_size: options.UnitSize = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with a stopped build, by its own settings.")
     ] = False,
@@ -104,10 +81,10 @@ def command(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Write nothing; estimate tokens, disk and time.")
     ] = False,
-    executor: Annotated[Literal["auto", "ray", "threads"], Option(help="What runs the workers.")] = "auto",
-    workers: Annotated[int | None, Option(metavar="N", help="How many workers. [default: one a CPU]")] = None,
-    address: Annotated[str | None, Option(metavar="RAY_ADDRESS", help="A running Ray cluster.")] = None,
-    stall_seconds: Annotated[float, Option(metavar="N", help="Retry a unit that is silent this long.")] = 600,
+    executor: options.Executor = "auto",
+    workers: options.Workers = None,
+    address: options.Address = None,
+    stall_seconds: options.StallSeconds = 600,
     # tokbin 0.1.0's spellings.
     from_jsonl: Annotated[str | None, Option(hidden=True)] = None,
     from_txt: Annotated[str | None, Option(hidden=True)] = None,
@@ -144,7 +121,7 @@ def command(
         id_field=id_field,
         pattern=pattern,
         format=format,
-        separator=separator and _unescaped(separator),
+        separator=separator and options.unescaped(separator),
         encoding=encoding,
         keep_crlf=keep_crlf or None,
         quoting=quoting,
@@ -173,12 +150,6 @@ def command(
         observer=console.observe,
     )
     console.finish(result, _summary(result))
-
-
-def _unescaped(text: str) -> str:
-    """A shell makes control characters hard to type."""
-    meant = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
-    return re.sub(r"\\([nrtf0\\])", lambda found: meant[found[1]], text)
 
 
 def _summary(result: "WriteResult | Estimate") -> list[str]:

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from tokbin.tokenizer.decoding import DecodeStream as DecodeStream
     from tokbin.tokenizer.encoding import Encoding as Encoding
     from tokbin.tokenizer.tokenizer import Tokenizer as Tokenizer
+    from tokbin.vocab.train import TrainResult as TrainResult, train_tokenizer as train_tokenizer
     from tokbin.write.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
     from tokbin.write.driver import build as build
     from tokbin.write.estimate import Estimate as Estimate
@@ -82,6 +83,7 @@ _MODULES = {
     "tokenizer.decoding": ["DecodeStream"],
     "tokenizer.encoding": ["Encoding"],
     "tokenizer.tokenizer": ["Tokenizer"],
+    "vocab.train": ["TrainResult", "train_tokenizer"],
     "write.config": ["ErrorPolicy", "WriterConfig"],
     "write.driver": ["build"],
     "write.estimate": ["Estimate"],

@@ -64,6 +64,11 @@ class Code(StrEnum):
     DAMAGED_COMPILED = "TB-336"
     NEWER_COMPILED = "TB-337"
     STALE_COMPILED = "TB-338"
+    # 34x: training a vocabulary
+    TOO_LITTLE_TEXT = "TB-340"
+    CANNOT_PRUNE = "TB-341"
+    OTHER_COUNTS = "TB-342"
+    SAMPLE_TAKEN = "TB-343"
     # 4xx: running, resuming and publishing a build
     SOURCE_EXISTS = "TB-401"
     BUILD_CHANGED = "TB-402"

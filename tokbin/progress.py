@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from tokbin.errors import Code, Issue, TokbinError
+
+Stage: TypeAlias = Literal["working", "summing", "merging"]
 
 
 @dataclass(frozen=True)
 class Progress:
+    """Training a vocabulary has two further stages. In "merging", both numbers count merges."""
+
     done_bytes: int
     total_bytes: int
+    stage: Stage = "working"
 
 
 Observer: TypeAlias = Callable[[Progress | Issue], None]
@@ -35,9 +40,9 @@ class Journal:
             if self._observer:
                 self._observer(issue)
 
-    def advance(self, done_bytes: int, total_bytes: int) -> None:
+    def advance(self, done_bytes: int, total_bytes: int, *, stage: Stage = "working") -> None:
         if self._observer:
-            self._observer(Progress(done_bytes, total_bytes))
+            self._observer(Progress(done_bytes, total_bytes, stage))
 
     def check_strict(self) -> None:
         if self._strict and self.warnings:

@@ -16,6 +16,7 @@ class Finished:
     seconds: float
     peak_bytes: int
     """The peak resident size of the process, or of its largest child, as the system counted it."""
+    cpu_seconds: float
 
 
 def run(
@@ -42,7 +43,7 @@ def run(
         if process.returncode:
             printed = (stdout.read() + stderr.read())[-4000:]
             raise BenchmarkError(f"exit code {process.returncode} from {' '.join(command)}\n{printed}")
-        return Finished(stdout.read(), seconds, usage.ru_maxrss * 1024)
+        return Finished(stdout.read(), seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
 def forget_own_peak() -> None:

@@ -22,9 +22,13 @@ class ProgressDisplay:
         self._bar: rich.progress.Progress | None = None
         self._first: tuple[float, int] | None = None  # a resumed run's rate leaves out what was done before
         self._logged_at = 0.0
+        self._stage = "working"
 
     def update(self, progress: Progress) -> None:
         now = time.monotonic()
+        if progress.stage != self._stage:
+            self._stage = progress.stage
+            self.stop()
         if self._first is None:
             self._first, self._logged_at = (now, progress.done_bytes), now
         if self._is_terminal:
@@ -35,7 +39,10 @@ class ProgressDisplay:
             done, total = progress.done_bytes, progress.total_bytes
             rate = (done - self._first[1]) / (now - self._first[0])
             left = f", {duration((total - done) / rate)} left" if rate > 0 else ""
-            self.print(f"{done / max(total, 1):.0%} of {size(total)}, {size(max(rate, 0))}/s{left}")
+            amount = f"{size(total)}, {size(max(rate, 0))}/s"
+            if progress.stage != "working":
+                amount = f"{total:,} merges" if progress.stage == "merging" else "the counts added up"
+            self.print(f"{done / max(total, 1):.0%} of {amount}{left}")
 
     def print(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)  # a running bar redirects this to above itself
@@ -49,11 +56,15 @@ class ProgressDisplay:
         import rich.console
         import rich.progress
 
+        amounts = (
+            [rich.progress.DownloadColumn(), rich.progress.TransferSpeedColumn()]
+            if progress.stage == "working"
+            else [rich.progress.TextColumn(progress.stage)]
+        )
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(),
             rich.progress.TaskProgressColumn(),
-            rich.progress.DownloadColumn(),
-            rich.progress.TransferSpeedColumn(),
+            *amounts,
             rich.progress.TimeRemainingColumn(),
             console=rich.console.Console(
                 stderr=True, no_color=not self._color, markup=False, highlight=False

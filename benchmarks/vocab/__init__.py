@@ -1,0 +1,1 @@
+"""Training a vocabulary, beside other trainers."""

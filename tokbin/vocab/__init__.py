@@ -1,0 +1,1 @@
+"""Training a vocabulary: counting pieces, merging and pruning."""

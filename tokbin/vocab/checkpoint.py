@@ -1,0 +1,117 @@
+"""The folder of counts, laid out like a source: <hash of the plan>/ has plan.json and each unit's files."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+
+from tokbin.errors import Code, IntegrityError, ResumeError
+from tokbin.format import names, records
+from tokbin.format.manifest import Manifest
+from tokbin.format.plan import read_checked
+from tokbin.native.pipeline import Family
+from tokbin.native.strings import Strings
+from tokbin.native.training import Counts, PieceCounter
+from tokbin.progress import Journal
+from tokbin.storage import Location
+from tokbin.vocab import counts_file
+from tokbin.vocab.plan import CountPlan
+from tokbin.write.read_ahead import read_ahead
+from tokbin.write.resume import Shards, committed_shards, copy_same_units
+
+READ_AHEAD_BYTES = 32 << 20
+
+
+class Checkpoint:
+    def __init__(self, path: Location) -> None:
+        self.path = path
+        folders = filter(names.BUILD_PATTERN.fullmatch, path.folders())
+        self._plans = [self._read_plan(name) for name in folders if (path / name / names.PLAN).stat()]
+
+    def only_plan(self) -> CountPlan:
+        if len(self._plans) != 1:
+            why = f"{self.path} holds {'the counts of several runs' if self._plans else 'no counts'}"
+            fix = "give the text with --from, or an earlier run's folder with --checkpoint"
+            raise ResumeError(Code.NOTHING_TO_RESUME, "there is no input to train on", why, fix)
+        return self._plans[0]
+
+    def choose(self, wanted: CountPlan, *, may_replace: bool) -> CountPlan:
+        """The stored plan that has the wanted counts, or else the wanted one. Writes nothing."""
+        for plan in self._plans:
+            if not plan.differences(wanted):
+                return plan
+        if self._plans and not may_replace:
+            found = self._plans[0].differences(wanted)
+            raise ResumeError(
+                Code.OTHER_COUNTS,
+                f"{self.path} holds the counts of other inputs or settings",
+                "; ".join(found[:3]) + (f"; and {len(found) - 3:,} more" if found[3:] else ""),
+                "count again by passing --overwrite with --from, or name another folder with --checkpoint",
+            )
+        return wanted
+
+    def begin(self, plan: CountPlan) -> Shards:
+        """The units that are counted already. Another plan's are taken over where they fit, and deleted."""
+        folder = self.path / plan.name
+        if plan not in self._plans:
+            (folder / names.PLAN).write(plan.data)
+        shards = committed_shards(folder)
+        for other in (each for each in self._plans if each != plan):
+            if plan.counts_like(other):
+                copy_same_units(self.path, other, plan, shards)
+            old = self.path / other.name
+            old.delete([entry.name for entry in old.walk() if entry.name != names.PLAN])
+            old.delete([names.PLAN])
+            old.prune()
+        return {
+            unit: run[:1]
+            for unit, run in shards.items()
+            if unit < len(plan.units) and _is_whole(run[0].manifest)
+        }
+
+    def total(
+        self, plan: CountPlan, family: Family, shards: Shards, journal: Journal
+    ) -> tuple[Strings, Counts]:
+        """Memory follows the distinct pieces: the units' files pass through one at a time."""
+        files = [item for unit in sorted(shards) for item in shards[unit][0].manifest.files.items()]
+
+        def load() -> Generator[tuple[Strings, Counts], None, None]:
+            for name, file in files:
+                path = self.path / plan.name / name
+                try:
+                    yield counts_file.parse(read_checked(path, file.sha256))
+                except (IntegrityError, ValueError) as error:
+                    raise _damaged(
+                        path, error, "delete that file: just its unit is then counted again"
+                    ) from None
+
+        counter, done, n_bytes = PieceCounter(family), 0, sum(file.size for _, file in files)
+        with closing(
+            read_ahead(load(), lambda each: 16 * len(each[1]) + len(each[0].data), READ_AHEAD_BYTES)
+        ) as loaded:
+            for counts, (_, file) in zip(loaded, files, strict=True):
+                counter.add_counts(*counts)
+                done += file.size
+                journal.advance(done, n_bytes, stage="summing")
+        return counter.counts()
+
+    def _read_plan(self, name: str) -> CountPlan:
+        path = self.path / name / names.PLAN
+        data = path.read()
+        try:
+            records.require(records.sha256(data).startswith(name), "its SHA-256 is not its folder's name")
+            plan = records.parse(CountPlan, data, path)
+        except (IntegrityError, ValueError) as error:
+            fix = "if it is a checkpoint, delete it to count again; or name another folder with --checkpoint"
+            raise _damaged(path, error, fix) from None
+        vars(plan)["data"] = data  # another release may spell the same plan differently
+        return plan
+
+
+def _is_whole(manifest: Manifest) -> bool:
+    return manifest.last and list(manifest.files) == [counts_file.name_of(manifest.shard)]
+
+
+def _damaged(path: Location, error: Exception, fix: str) -> IntegrityError:
+    why = error.why if isinstance(error, IntegrityError) else str(error)
+    return IntegrityError(Code.DAMAGED_FILE, f"the checkpoint's {path} is damaged", why, fix)

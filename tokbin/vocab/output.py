@@ -1,0 +1,53 @@
+"""The tokenizer's folder, which appears whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from tokbin.errors import Code, ConfigError
+from tokbin.storage import LocalPath, Location
+from tokbin.storage.local import PENDING_SUFFIX, explained
+from tokbin.tokenizer.files import MAIN_FILE
+from tokbin.tokenizer.formats.pruned_files import INTERNAL, VISIBLE
+
+RECORD, CONFIG = "training.json", "tokenizer_config.json"
+# In the order of writing, so that nothing loads before all that it needs is there.
+_FILES = (RECORD, CONFIG, INTERNAL, VISIBLE, MAIN_FILE)
+
+
+def check_free(out: Location, overwrite: bool) -> None:
+    present = {entry.name for entry in out.walk() if not entry.name.startswith(".")}
+    if out.stat():
+        why, fix = "it is a file, and a tokenizer is a folder", "choose another path"
+    elif others := present.difference(_FILES):
+        # Another tokenizer's config files would change this one's special tokens.
+        why, fix = f"it holds {min(others)}, which is no file of a training", "choose a new or empty folder"
+    elif not overwrite and present and (MAIN_FILE in present or RECORD not in present):
+        why, fix = "it holds a tokenizer already", "pass --overwrite, or choose another folder"
+    else:
+        return
+    raise ConfigError(Code.TARGET_EXISTS, f"cannot write the tokenizer to {out}", why, fix)
+
+
+def publish(out: Location, files: dict[str, bytes], overwrite: bool) -> None:
+    check_free(out, overwrite)  # again, since counting may have taken hours
+    if not isinstance(out, LocalPath) or out.public.exists():
+        # S3 has no rename, and a folder that exists may be a mount point or somebody's working directory.
+        out.delete(reversed(_FILES))
+        _write(out, files)
+        return
+    final = out.resolved()
+    staging = final.parent / f".{final.name}.{os.urandom(8).hex()}{PENDING_SUFFIX}"
+    try:
+        _write(staging, files)
+        with explained(out):
+            Path(staging.path).rename(final.path)
+    finally:
+        shutil.rmtree(staging.path, ignore_errors=True)
+
+
+def _write(folder: Location, files: dict[str, bytes]) -> None:
+    for name in sorted(files, key=_FILES.index):
+        (folder / name).write(files[name])

@@ -1,0 +1,72 @@
+"""From merges to a tokenizer's files. Ids run bytes, visible tokens as they were made, special tokens."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tokbin.errors import Code, ConfigError, DataError, Issue, bad_argument
+from tokbin.progress import Journal
+from tokbin.tokenizer import pruned, special
+from tokbin.tokenizer.files import MAIN_FILE, TokenizerFiles
+from tokbin.tokenizer.formats import pruned_files
+from tokbin.tokenizer.formats.assemble import byte_level_spec
+from tokbin.vocab import output
+from tokbin.vocab.merging import Merges
+
+
+def checked_specials(given: str | Iterable[str]) -> list[str]:
+    tokens = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    seen = set()
+    for token in tokens:
+        if not isinstance(token, str) or len(token) < 2 or token != token.encode(errors="replace").decode():
+            raise bad_argument("--special", token, "valid UTF-8 of two characters or more")
+        if token in seen:
+            raise bad_argument("--special", token, "given once")
+        seen.add(token)
+    return tokens
+
+
+def files_of(merges: Merges, family: str, specials: list[str], journal: Journal) -> dict[str, bytes]:
+    tokens = [bytes([byte]) for byte in range(256)]
+    for left, right in merges.pairs:
+        tokens.append(tokens[left] + tokens[right])
+    visible, internal = tokens[:256], list[bytes]()
+    for token, is_visible in zip(tokens[256:], merges.is_visible, strict=True):
+        (visible if is_visible else internal).append(token)
+    if len(longest := max(internal, key=len, default=b"")) > pruned.LONGEST_INTERNAL:
+        raise DataError(
+            Code.CANNOT_PRUNE,
+            f"an internal token of {len(longest):,} bytes begins with {longest[:20]!r}",
+            f"the encoder expands none of over {pruned.LONGEST_INTERNAL:,}",
+            "remove such long unbroken runs from the text, or train without pruning",
+        )
+    special_ids = {token: number for number, token in enumerate(specials, len(visible))}
+    ids = {token: number for number, token in enumerate(visible)}
+    pairs = [(tokens[left], tokens[right]) for left, right in merges.pairs]
+    try:
+        spec = byte_level_spec(ids, pairs, family, special_ids, internal=internal)
+    except ConfigError as clash:  # its advice is to choose an id, which training does not offer
+        clash.fix = "spell it as no word is, such as <|name|>; the counts are kept"
+        raise
+    files = {MAIN_FILE: json.dumps(spec, ensure_ascii=False).encode()}
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+    files[output.CONFIG] = json.dumps(config | _roles(special_ids, journal), indent=1).encode()
+    if merges.threshold is not None:
+        files |= pruned_files.to_texts(spec)
+    return files
+
+
+def _roles(ids: dict[str, int], journal: Journal) -> dict[str, str]:
+    """BOS and EOS by their well-known names. Without one for EOS, the first other token is taken."""
+    roles = {}
+    no_files = TokenizerFiles("", b'{"model": {}}')
+    for role in ("bos", "eos"):
+        with suppress(ConfigError):
+            roles[f"{role}_token"] = special.choose(role, None, no_files, ids).token
+    if "eos_token" not in roles and (others := [token for token in ids if token not in roles.values()]):
+        roles["eos_token"] = others[0]
+        message = f"EOS is {others[0]!r}, the first --special, since none has a well-known name"
+        journal.note(Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", message))
+    return roles

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from tokbin.manage.report import VerifyReport as VerifyReport
     from tokbin.manage.show import show_documents as show_documents
     from tokbin.manage.skipped import skipped_records as skipped_records
+    from tokbin.manage.tokenizer_check import check_tokenizer as check_tokenizer
     from tokbin.manage.verify import verify_source as verify_source
     from tokbin.progress import Progress as Progress
     from tokbin.read.batch import Batch as Batch
@@ -73,6 +74,7 @@ _MODULES = {
     "manage.report": ["VerifyReport"],
     "manage.show": ["show_documents"],
     "manage.skipped": ["skipped_records"],
+    "manage.tokenizer_check": ["check_tokenizer"],
     "manage.verify": ["verify_source"],
     "progress": ["Progress"],
     "read.batch": ["Batch"],

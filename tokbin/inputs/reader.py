@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 
 from tokbin.errors import needs_extra
@@ -13,7 +13,7 @@ from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch, FilePart
 
 
-def read_part(part: FilePart, settings: Settings) -> Iterator[Batch]:
+def read_part(part: FilePart, settings: Settings) -> Generator[Batch, None, None]:
     """The part's records from place `part.done` on."""
     name = kinds.format_of(part.location.name, settings)
     with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import

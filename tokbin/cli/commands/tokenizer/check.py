@@ -1,0 +1,51 @@
+"""tokbin tokenizer check"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Option
+
+import tokbin
+from tokbin.cli.text import size
+
+if TYPE_CHECKING:
+    from tokbin.manage.tokenizer_check import TokenizerReport
+
+EXAMPLES = (
+    "tokbin tokenizer check openai-community/gpt2 --from data/web",
+    "tokbin tokenizer check model/ --against corpus/web",
+)
+
+
+def command(
+    context: Context,
+    tokenizer: Annotated[
+        str | None, Argument(metavar="[TOKENIZER]", help="[default: the one stored in --against]")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--from", metavar="PATH", help="Text to try it on. Repeatable.")
+    ] = None,
+    field: Annotated[str | None, Option(metavar="KEY", help="The key with the text. [default: text]")] = None,
+    against: Annotated[
+        str | None, Option(metavar="SOURCE", help="Fail unless it gives this source's ids here.")
+    ] = None,
+) -> None:
+    """List a tokenizer's traps, its engine, and its bytes a token on your text."""
+    report = tokbin.check_tokenizer(
+        tokenizer, inputs or (), against=against, field=field, observer=context.obj.observe
+    )
+    context.obj.finish(report, _lines(report))
+    context.obj.check_strict()
+
+
+def _lines(report: "TokenizerReport") -> Iterator[str]:
+    yield f"{report.name}: {report.vocab_size:,} ids, engine {report.engine}"
+    roles = {"EOS": report.eos_id, "BOS": report.bos_id, "pad": report.pad_id}
+    yield ", ".join(f"no {role}" if number is None else f"{role} {number}" for role, number in roles.items())
+    if report.bytes_per_token:
+        yield f"{report.bytes_per_token:.2f} bytes a token, on {size(report.sampled_bytes)} of the input"
+    if same := report.against:
+        yield (
+            f"gives the ids of {same.source} for all {same.n_documents:,} documents tried ({same.n_tokens:,} "
+            f"tokens); {same.n_from_inputs:,} were read from the input again, and the rest decoded"
+        )

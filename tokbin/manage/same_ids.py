@@ -1,0 +1,134 @@
+"""Whether a tokenizer, as it runs on this machine, gives the ids that a source holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise, zip_longest
+
+import numpy as np
+
+from tokbin.errors import Code, IntegrityError, Issue
+from tokbin.format import names
+from tokbin.format.meta import PublishedBuild, read_meta
+from tokbin.format.plan import Plan, read_plan
+from tokbin.native.strings import Strings
+from tokbin.progress import Journal
+from tokbin.read.source import Source, read_source
+from tokbin.storage import Location, locate
+from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.recipe import Recipe, prepare
+from tokbin.tokenizer.reference import Reference
+from tokbin.write.holdout import held_out
+from tokbin.write.request import stored_tokenizer
+from tokbin.write.task import Task
+from tokbin.write.worker import BuildJob
+
+SHARDS_TRIED = 8  # of each build
+DOCUMENTS_TRIED = 100  # in each
+
+
+@dataclass(frozen=True)
+class Comparison:
+    source: str
+    is_same_file: bool  # by fingerprint
+    n_documents: int
+    n_tokens: int
+    n_from_inputs: int  # the other documents were decoded and encoded again
+
+
+def compare(files: TokenizerFiles, location: Location, journal: Journal) -> Comparison:
+    meta = read_meta(location)
+    n_documents = n_tokens = n_from_inputs = n_unsure = 0
+    for build in meta.builds:
+        plan = read_plan(location, build)
+        unframed = replace(plan.settings, bos=False, eos=False, bos_token=None, eos_token=None, dtype=None)
+        recipe = prepare(files, unframed)
+        is_same_file = recipe.vocabulary.fingerprint == meta.vocabulary.fingerprint
+        stored = Reference(
+            stored_tokenizer(location, plan).data, files.name, parse_special=unframed.parse_special
+        )
+        split = next(name for name in plan.settings.splits if name in build.splits)
+        if build not in meta.builds_of(split):
+            continue
+        source, encoder = read_source(location, split), recipe.encoder()
+        for number, text in _documents(source, build, plan, recipe, split):
+            held = source.doc(number).tolist()
+            held = held[meta.bos_id is not None : len(held) - (meta.eos_id is not None)]
+            texts = Strings.of([stored.decode(held).encode() if text is None else text])
+            ids = encoder.encode(texts.data, texts.offsets)[0].tolist()
+            # Decoding may lose something. That shows in the stored tokenizer failing in just the same way.
+            if ids != held and text is None and ids == stored.encode_one(texts.at(0).decode()):
+                n_unsure += 1
+                continue
+            if ids != held:
+                raise _differs(files.name, location, number, held, ids, is_same_file)
+            n_documents, n_tokens = n_documents + 1, n_tokens + len(ids)
+            n_from_inputs += text is not None
+    if n_unsure:
+        message = f"{n_unsure:,} document(s) prove nothing: their input is gone, and decoding changes them"
+        if not n_documents:
+            fix = "run this where the input files are"
+            raise IntegrityError(Code.OTHER_IDS, f"cannot compare {files.name} with {location}", message, fix)
+        journal.note(Issue(Code.TOKENIZER_TRAP, "warning", message, n_unsure))
+    if not is_same_file:
+        message = f"{files.name} is not the tokenizer stored in {location}, so it may differ on other text"
+        journal.note(Issue(Code.TOKENIZER_TRAP, "warning", message))
+    return Comparison(str(location), is_same_file, n_documents, n_tokens, n_from_inputs)
+
+
+def _documents(
+    source: Source, build: PublishedBuild, plan: Plan, recipe: Recipe, split: str
+) -> Iterator[tuple[int, bytes | None]]:
+    """The first documents of some units, each with its text if the input file is still there."""
+    builds = source.meta.builds_of(split)
+    before = sum(sum(each.splits[split].documents) for each in builds[: builds.index(build)])
+    firsts = np.cumsum([before, *build.splits[split].documents]).tolist()
+    shards = [
+        (shard, range(start, min(stop, start + DOCUMENTS_TRIED)))
+        for shard, (start, stop) in zip(build.shards, pairwise(firsts), strict=True)
+        if start < stop and (not plan.files or shard.endswith("-00"))
+    ] or [("", range(before, min(firsts[-1], before + DOCUMENTS_TRIED)))]
+    for shard, numbers in shards[:: -(-len(shards) // SHARDS_TRIED)]:
+        texts = (
+            _texts(plan, recipe, names.unit_of(shard), split, len(numbers)) if plan.files and shard else []
+        )
+        yield from zip_longest(numbers, texts)
+
+
+def _texts(plan: Plan, recipe: Recipe, unit: int, split: str, count: int) -> list[bytes]:
+    task = Task.whole(plan, unit)
+    for file in task.files:
+        entry = locate(plan.path_of(file)).stat()
+        if not entry or (entry.size, entry.version) != (file.size, file.version):
+            return []
+    job = BuildJob(locate("."), list(map(locate, plan.roots)), plan.settings, recipe)
+    with closing(job.batches(task)) as batches:
+        texts = (
+            batch.texts.at(index)
+            for _, batch, _ in batches
+            for index, is_held_out in enumerate(held_out(batch.texts, plan.settings.valid or 0))
+            if is_held_out == (split != plan.settings.split)
+        )
+        return list(islice(texts, count))
+
+
+def _differs(
+    name: str, source: Location, number: int, held: list[int], ids: list[int], is_same_file: bool
+) -> IntegrityError:
+    at = next(
+        (at for at, pair in enumerate(zip(held, ids, strict=False)) if pair[0] != pair[1]),
+        min(len(held), len(ids)),
+    )
+    fix = (
+        "install the release of tokenizers that `tokbin info` names, or run `tokbin verify` in case of damage"
+        if is_same_file
+        else "use the tokenizer that is stored in the source, in its build's tokenizer folder"
+    )
+    return IntegrityError(
+        Code.OTHER_IDS,
+        f"{name} does not give the ids of {source}",
+        f"from token {at:,} of document {number:,} on it gives {ids[at : at + 5]}, not {held[at : at + 5]}",
+        fix,
+    )

@@ -101,3 +101,18 @@ def test_files_that_are_empty_or_lack_the_separator_give_warnings(tmp_path, tiny
     result = tokbin.build(tmp_path / "out", tmp_path / "in", tiny, separator="\n\n", unit_size=5)
     warnings = [(issue.code, issue.count) for issue in result.issues if issue.level == "warning"]
     assert warnings == [(Code.EMPTY_FILES, 1), (Code.NO_SEPARATOR, 1)]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_shards_that_another_reader_wrote_are_not_resumed(tmp_path, tiny, monkeypatch, overwrite):
+    path = write_jsonl(tmp_path / "a.jsonl", [*["short"] * 200, "long " * 100])
+    options = {"unit_size": 1000, "shard_size": 100, "workers": 1}
+    with monkeypatch.context() as patch, fails(DataError, Code.RECORD_TOO_LONG):
+        patch.setattr("tokbin.write.request.READER_VERSION", 1)
+        tokbin.build(tmp_path / "out", path, tiny, max_record=100, **options)
+    if overwrite:
+        result = tokbin.build(tmp_path / "out", path, tiny, overwrite=True, **options)
+        assert Code.RESUMED not in [issue.code for issue in result.issues]
+    else:
+        with fails(tokbin.ResumeError, Code.BUILD_CHANGED, "how it reads files"):
+            tokbin.build(tmp_path / "out", path, tiny, **options)

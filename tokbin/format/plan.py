@@ -12,6 +12,9 @@ from tokbin.format.meta import PublishedBuild, Vocabulary
 from tokbin.format.settings import Settings
 from tokbin.storage import Location
 
+# Raised when a unit's records could change, since shards of two versions might then lose or repeat some.
+READER_VERSION = 2
+
 
 class InputFile(NamedTuple):
     root: int  # an index into the plan's roots
@@ -102,6 +105,7 @@ class Plan(UnitPlan):
     units: list[Unit]
     appends: bool = False  # to the builds in base, which it otherwise replaces
     nonce: str | None = None  # sets apart a build without input files, whose plan does not decide its content
+    reader: int = 1  # READER_VERSION when it was planned
 
     def __post_init__(self) -> None:
         expected = {names.TOKENIZER, names.TOKENIZER_CONFIG}

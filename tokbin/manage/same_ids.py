@@ -12,7 +12,7 @@ import numpy as np
 from tokbin.errors import Code, IntegrityError, Issue
 from tokbin.format import names
 from tokbin.format.meta import PublishedBuild, read_meta
-from tokbin.format.plan import Plan, read_plan
+from tokbin.format.plan import READER_VERSION, Plan, read_plan
 from tokbin.native.strings import Strings
 from tokbin.progress import Journal
 from tokbin.read.source import Source, read_source
@@ -92,7 +92,9 @@ def _documents(
     ] or [("", range(before, min(firsts[-1], before + DOCUMENTS_TRIED)))]
     for shard, numbers in shards[:: -(-len(shards) // SHARDS_TRIED)]:
         texts = (
-            _texts(plan, recipe, names.unit_of(shard), split, len(numbers)) if plan.files and shard else []
+            _texts(plan, recipe, names.unit_of(shard), split, len(numbers))
+            if plan.reader == READER_VERSION and shard
+            else []
         )
         yield from zip_longest(numbers, texts)
 

@@ -34,7 +34,7 @@ with needs_extra("build", "training a vocabulary"):
     from tokbin.write import faults
 
 DEFAULT_FAMILY = "cl100k"
-INPUT_SETTINGS = ("field", "pattern", "format", "separator", "encoding", "keep_crlf", "unit_size")
+INPUT_SETTINGS = ("field", "pattern", "format", "separator", "encoding", "keep_crlf", "quoting", "unit_size")
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,8 @@ def check_vocabulary(source: Location, meta: Meta, plan: Plan) -> None:
 def changes_since(old: Plan, new: Plan) -> list[str]:
     engine = [] if old.engine == new.engine else [f"the engine is {new.engine}, not {old.engine}"]
     mode = [] if old.appends == new.appends else [f"--append is {new.appends}, not {old.appends}"]
-    return mode or old.differences(new) or engine
+    reader = [] if old.reader == new.reader else ["tokbin has changed how it reads files"]
+    return mode or old.differences(new) or engine or reader
 
 
 def is_discredited(source: Location, old: Plan, new: Plan) -> bool:

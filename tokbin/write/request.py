@@ -10,7 +10,7 @@ from typing import Any
 from tokbin.errors import Code, ResumeError, bad_argument
 from tokbin.format import names
 from tokbin.format.meta import Meta
-from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
+from tokbin.format.plan import READER_VERSION, Plan, StoredFile, read_checked, read_plan
 from tokbin.format.settings import Settings
 from tokbin.inputs.discovery import discover
 from tokbin.progress import Journal
@@ -54,6 +54,7 @@ class Request:
             files=found.files,
             units=plan_units(found.files, unit_size, self.settings),
             appends=self.appends,
+            reader=READER_VERSION,
         )
         return plan, recipe
 

@@ -73,7 +73,10 @@ def carry_over(source: Location, stopped: Plan, plan: Plan, shards: Shards) -> N
     Without this, one bad file found late would cost all the work on the others.
     """
     same_but_for_inputs = replace(plan, roots=stopped.roots, files=stopped.files)
-    if not stopped.differences(same_but_for_inputs) and stopped.engine == plan.engine:
+    if not stopped.differences(same_but_for_inputs) and (stopped.engine, stopped.reader) == (
+        plan.engine,
+        plan.reader,
+    ):
         copy_same_units(source, stopped, plan, shards)
 
 

@@ -71,6 +71,7 @@ class Code(StrEnum):
     CANNOT_PRUNE = "TB-341"
     OTHER_COUNTS = "TB-342"
     SAMPLE_TAKEN = "TB-343"
+    TOO_MANY_PIECES = "TB-344"
     # 4xx: running, resuming and publishing a build
     SOURCE_EXISTS = "TB-401"
     BUILD_CHANGED = "TB-402"

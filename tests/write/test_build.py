@@ -26,37 +26,6 @@ def test_documents_are_exact_and_in_order_however_they_are_cut(tmp_path, data, t
     assert stats.n_text_bytes == sum(len(text.encode()) for text in texts)
 
 
-@pytest.mark.parametrize("engine", ["native", "tokenizers"])
-def test_an_actor_reads_a_special_string_as_text(tmp_path, tiny, local_ray, engine):
-    path = write_jsonl(tmp_path / "a.jsonl", ["a<|endoftext|>b"])
-    result = tokbin.build(tmp_path / "out", path, tiny, engine=engine, executor="ray", workers=1)
-    [ids] = documents(tmp_path / "out")
-    assert result.executor == "ray" and result.engine.startswith(engine)
-    assert [ids] == expected_ids(tiny, ["a<|endoftext|>b"]) and ids.index(0) == len(ids) - 1
-
-
-def test_shards_do_not_depend_on_how_the_build_ran(tmp_path, data, tiny, bucket, local_ray, monkeypatch):
-    write_bytes(data / "f.jsonl", b'{"text": "a"}\nbroken\n\n{"text": ""}\n{"text": "b c d e f"}\n' * 150)
-    upload(data, f"{bucket}/raw")
-    runs = [
-        (tmp_path / "one", data, "threads", 1),
-        (tmp_path / "two", data, "threads", 2),
-        (tmp_path / "ray-one", data, "ray", 1),
-        (f"{bucket}/threads", data, "threads", 2),
-        (f"{bucket}/ray", f"{bucket}/raw/", "ray", 2),
-    ]
-    hashes = []
-    for target, inputs, executor, workers in runs:
-        result = tokbin.build(
-            target, inputs, tiny, executor=executor, workers=workers, max_skipped=0.5, **SMALL
-        )
-        assert result.executor == executor
-        hashes.append(shard_hashes(target))
-        monkeypatch.setattr(batch, "BATCH_BYTES", 100 * len(hashes))
-    assert len(hashes[0]) > 30
-    assert all(other == hashes[0] for other in hashes[1:])
-
-
 def test_a_shard_closes_at_the_first_document_end_past_its_size(tmp_path, tiny):
     path = write_jsonl(tmp_path / "a.jsonl", ["a", "b", "\0" * 9, "c", "d", "e"])  # a token a byte, and EOS
     result = tokbin.build(tmp_path / "out", path, tiny, shard_size=8)
@@ -184,3 +153,35 @@ def test_a_build_far_past_the_limit_stops_early(tmp_path, tiny):
     with fails(DataError, Code.TOO_MANY_SKIPPED, "line 1:"):
         tokbin.build(tmp_path / "out", path, tiny, workers=1, unit_size=path.stat().st_size // 20)
     assert len(list(tmp_path.glob("out/*/*-00.json"))) < 10
+
+
+# These come last: once Ray runs in this process, every build would go to it, and take far longer.
+@pytest.mark.parametrize("engine", ["native", "tokenizers"])
+def test_an_actor_reads_a_special_string_as_text(tmp_path, tiny, local_ray, engine):
+    path = write_jsonl(tmp_path / "a.jsonl", ["a<|endoftext|>b"])
+    result = tokbin.build(tmp_path / "out", path, tiny, engine=engine, executor="ray", workers=1)
+    [ids] = documents(tmp_path / "out")
+    assert result.executor == "ray" and result.engine.startswith(engine)
+    assert [ids] == expected_ids(tiny, ["a<|endoftext|>b"]) and ids.index(0) == len(ids) - 1
+
+
+def test_shards_do_not_depend_on_how_the_build_ran(tmp_path, data, tiny, bucket, local_ray, monkeypatch):
+    write_bytes(data / "f.jsonl", b'{"text": "a"}\nbroken\n\n{"text": ""}\n{"text": "b c d e f"}\n' * 150)
+    upload(data, f"{bucket}/raw")
+    runs = [
+        (tmp_path / "one", data, "threads", 1),
+        (tmp_path / "two", data, "threads", 2),
+        (tmp_path / "ray-one", data, "ray", 1),
+        (f"{bucket}/threads", data, "threads", 2),
+        (f"{bucket}/ray", f"{bucket}/raw/", "ray", 2),
+    ]
+    hashes = []
+    for target, inputs, executor, workers in runs:
+        result = tokbin.build(
+            target, inputs, tiny, executor=executor, workers=workers, max_skipped=0.5, **SMALL
+        )
+        assert result.executor == executor
+        hashes.append(shard_hashes(target))
+        monkeypatch.setattr(batch, "BATCH_BYTES", 100 * len(hashes))
+    assert len(hashes[0]) > 30
+    assert all(other == hashes[0] for other in hashes[1:])

@@ -14,6 +14,8 @@ if native.AVAILABLE:
 
 Counts = NDArray[np.uint64]
 
+MOST_BYTES = 1_400_000_000  # of the pieces that a Merger takes, with one more for each
+
 
 class PieceCounter:
     def __init__(self, family: Family) -> None:

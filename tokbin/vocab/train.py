@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tokbin import native
-from tokbin.errors import Code, ConfigError, Issue, bad_argument, needs_extra
+from tokbin.errors import Code, ConfigError, DataError, Issue, bad_argument, needs_extra
 from tokbin.format import records
 from tokbin.format.last_run import LastRun
 from tokbin.format.settings import Settings, parse_size
 from tokbin.native.pipeline import Family
-from tokbin.native.training import Merger
+from tokbin.native.training import MOST_BYTES, Merger
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, locate
 from tokbin.version import __version__
@@ -114,6 +114,9 @@ def train_tokenizer(
     journal.check_strict()
 
     pieces, counts = stored.total(plan, family, shards, journal)
+    if len(pieces.data) + len(pieces) > MOST_BYTES:
+        what, why = f"{len(pieces):,} distinct pieces are too many", f"they hold over {MOST_BYTES:,} bytes"
+        raise DataError(Code.TOO_MANY_PIECES, what, why, "count less of the text with --sample")
     merges = learn(Merger(pieces, counts), goal, journal)
     record = {
         "tokbin": __version__,

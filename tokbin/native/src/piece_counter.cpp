@@ -1,5 +1,7 @@
 #include "piece_counter.h"
 
+#include <tuple>
+
 namespace tokbin {
 
 void PieceCounter::add(const uint8_t* const* bounds, size_t pieces, const uint8_t* limit, const uint64_t* counts) {
@@ -54,13 +56,24 @@ void PieceCounter::grow() {
 }
 
 std::vector<std::pair<std::string_view, uint64_t>> PieceCounter::sorted() const {
-  std::vector<std::pair<std::string_view, uint64_t>> pieces(long_ones_.begin(), long_ones_.end());
-  pieces.reserve(size());
+  // The first eight bytes, as a number, settle most comparisons without a trip to the text.
+  std::vector<std::tuple<uint64_t, std::string_view, uint64_t>> rows;
+  rows.reserve(size());
+  const auto add_row = [&](std::string_view text, uint64_t count) {
+    uint64_t start = 0;
+    std::memcpy(&start, text.data(), std::min(text.size(), sizeof start));
+    rows.emplace_back(__builtin_bswap64(start), text, count);
+  };
+  for (const auto& [text, count] : long_ones_) add_row(text, count);
   for (const Slot& slot : slots_) {
     const std::string_view padded(reinterpret_cast<const char*>(&slot.key), sizeof slot.key);
-    if (slot.key[1] != 0) pieces.emplace_back(padded.substr(0, padded.find('\xFF')), slot.count);
+    if (slot.key[1] != 0) add_row(padded.substr(0, padded.find('\xFF')), slot.count);
   }
-  std::sort(pieces.begin(), pieces.end());
+  std::sort(rows.begin(), rows.end());
+
+  std::vector<std::pair<std::string_view, uint64_t>> pieces;
+  pieces.reserve(size());
+  for (const auto& [start, text, count] : rows) pieces.emplace_back(text, count);
   return pieces;
 }
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <queue>
 #include <string_view>
-#include <unordered_map>
+#include <tuple>
 #include <vector>
 
 #include "bits.h"
@@ -24,35 +24,43 @@ class Trainer {
   const std::vector<uint64_t>& exposures() const { return exposures_; }  // each token's occurrences now
 
  private:
+  static constexpr uint32_t kNone = ~uint32_t{0};
+
+  // One for each byte, and one with no token between pieces. A token's first and last cells hold it, so its
+  // neighbours are one step away. The first also says which pair starts there, so no pair is ever searched for.
+  struct Cell {
+    uint32_t token = kNone, pair = kNone, piece = 0;
+  };
+
+  // A pair gets all its places when the later of its tokens is made, and then only loses them.
   struct Pair {
+    uint32_t left, right;
     uint64_t count = 0;
-    std::vector<uint32_t> places;  // in order. Some no longer hold the pair
+    size_t first_place = 0, places = 0;  // in places_, in order
   };
 
-  // A pair's count only falls once it is queued, so an entry that has gone stale is queued again when it is met.
+  // An entry whose count has gone stale is queued again when it comes up.
   struct Candidate {
-    uint64_t count, key;
-    bool operator<(const Candidate& other) const { return count != other.count ? count < other.count : key > other.key; }
+    uint64_t count;
+    uint32_t left, right, pair;
+    bool operator<(const Candidate& other) const {
+      return std::tie(count, other.left, other.right) < std::tie(other.count, left, right);
+    }
   };
 
-  // The two pairs that a merge changes on one side, by the token on that side. It saves most look-ups.
-  struct Side {
-    uint32_t for_token = 0;
-    Pair *lost, *gained;
-  };
+  void apply(uint32_t number);
+  void set_pair(uint32_t at, uint32_t& known, uint32_t left, uint32_t right);
+  void file_new_pairs();
 
-  static uint64_t key_of(uint64_t left, uint64_t right) { return left << 32 | right; }
-  void apply(uint32_t left, uint32_t right, const std::vector<uint32_t>& places);
-
-  // A cell for each byte, and kGap between pieces. A token's first cell holds it, and its last does too,
-  // marked kLater; so its neighbours are found in one step.
-  static constexpr uint32_t kLater = uint32_t{1} << 31, kGap = ~uint32_t{0};
-  std::vector<uint32_t> cells_, piece_of_cell_;
+  std::vector<Cell> cells_;
   std::vector<uint64_t> piece_counts_;
-
-  std::unordered_map<uint64_t, Pair> pairs_;
+  std::vector<Pair> pairs_;
+  std::vector<uint32_t> places_;
   std::priority_queue<Candidate> queue_;
-  std::vector<Side> before_, after_;
+
+  size_t filed_pairs_ = 0;
+  std::vector<std::array<uint32_t, 2>> unfiled_;  // a place and its new pair
+  std::vector<uint32_t> before_, after_;          // the newest token's pairs, by the token on that side
 
   std::vector<uint32_t> sizes_;
   std::vector<std::array<uint32_t, 2>> merges_;

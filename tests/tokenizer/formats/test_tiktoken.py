@@ -90,7 +90,7 @@ def test_patterns_have_families(patterns):
         None,
         None,
     ]
-    for bad in ("gtp2", "", "(?m)^a", 3):
+    for bad in ("gtp2", "", "(?m)^a", "(a", 3):
         with pytest.raises(tokbin.ConfigError, match="--split-pattern cannot be"):
             byte_level_spec(ranks_of(), [], bad, {})
 

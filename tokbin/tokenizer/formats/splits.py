@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tokbin.errors import bad_argument
+from tokbin.errors import bad_argument, needs_extra
 from tokbin.native.pipeline import Family
 from tokbin.tokenizer.recognition.patterns import PATTERNS, SPELLINGS
 
@@ -49,7 +49,7 @@ def pre_tokenizer(pattern: str, *, drops_unmatched: bool = False) -> dict[str, A
     else:
         drops = drops_unmatched and not family  # a family's pattern leaves nothing unmatched
         mode = {"behavior": "Removed" if drops else "Isolated", "invert": drops}
-        regexes = PATTERNS[family] if family else [for_oniguruma(pattern)]
+        regexes = PATTERNS[family] if family else [_compiling(pattern)]
         steps = [{"type": "Split", "pattern": {"Regex": regex}, **mode} for regex in regexes]
     return {"type": "Sequence", "pretokenizers": [*steps, last]}
 
@@ -77,3 +77,14 @@ def for_oniguruma(regex: str) -> str:
             part = part if class_depth else {"^": r"\A", "$": r"\z"}.get(part, part)
         parts.append(part)
     return "".join(parts)
+
+
+def _compiling(pattern: str) -> str:
+    with needs_extra("build", "a split pattern"):
+        from tokenizers import Regex, pre_tokenizers
+    regex = for_oniguruma(pattern)
+    try:
+        pre_tokenizers.Split(Regex(regex), "isolated")
+    except Exception as error:  # the library raises no narrower class
+        raise bad_argument("--split-pattern", pattern, f"a regex that tokenizers takes ({error})") from None
+    return regex

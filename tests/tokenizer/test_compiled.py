@@ -13,8 +13,8 @@ import pytest
 from support import documents, expected_ids, fails, write_jsonl, zstd
 
 import tokbin
-from tests.native.pipelines import NFC
-from tests.tokenizer.library_cases import files_of, pruned, random_text
+from tests.native.pipelines import NFC, byte_spec, character_spec, random_merges
+from tests.tokenizer.library_cases import as_files, files_of, pruned, random_text
 from tokbin import Tokenizer, native
 from tokbin.errors import Code
 
@@ -50,6 +50,22 @@ def test_what_is_saved_behaves_the_same(tmp_path, files, options):
     for source in (folder, folder / "tokenizer.json", folder / "tokenizer.tokbin"):
         assert behaviour(pickle.loads(pickle.dumps(Tokenizer.load(source, **options)))) == behaviour(original)
     assert behaviour(Tokenizer.load(folder)) == behaviour(Tokenizer.load(files))  # the options are not saved
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_only_the_merges_that_apply_are_kept(tmp_path, seed):
+    rng = random.Random(seed)
+    merges = random_merges(rng, "abé▁" if seed % 2 else "abĠÃ©", 150, in_order=seed % 4 < 2)
+    spec = (
+        character_spec("abé", merges, "llama2")
+        if seed % 2
+        else byte_spec(merges, ignore_merges=seed % 3 == 0)
+    )
+    original = Tokenizer.load(as_files(spec), engine="native")
+    loaded = Tokenizer.load(original.save(tmp_path))
+    assert len(loaded._core.pipeline.model.merges) < len(merges)
+    texts = ["".join(rng.choices("abé ", k=size // 4)) for size in range(400)]
+    assert [each.ids for each in loaded.encode_batch(texts)] == [original(text).ids for text in texts]
 
 
 def test_encoding_needs_neither_the_json_nor_tokenizers(file, tiny):

@@ -83,10 +83,15 @@ class Tables:
             model.ignores_merges,
             model.first_internal_id,
             model.takes_fewest,
+            model.has_only_effective,
             pipeline.family,
             pipeline.normalizer,
             pipeline.pre_tokenizer,
         )
+
+    def effective_ranks(self) -> NDArray[np.int64]:
+        """Of the merges that some text applies: one at most for each token."""
+        return self._compiled.effective_ranks()
 
 
 class Encoder:

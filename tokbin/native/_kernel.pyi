@@ -25,10 +25,12 @@ class Pipeline:
         ignores_merges: bool,
         first_internal_id: int,
         takes_fewest: bool,
+        has_only_effective: bool,
         family: str,
         normalizer: _Stage,
         pre_tokenizer: _Stage,
     ) -> None: ...
+    def effective_ranks(self) -> NDArray[np.int64]: ...
 
 class Encoder:
     def __init__(

@@ -44,6 +44,7 @@ class Model:
     ignores_merges: bool
     first_internal_id: int = NO_ID  # Pruned BPE: from here on, a token is written as its two parts
     takes_fewest: bool = False  # and not what the merges give
+    has_only_effective: bool = False  # as from Tables.effective_ranks, which spares the kernel finding them
 
 
 @dataclass(frozen=True, eq=False)

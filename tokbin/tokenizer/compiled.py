@@ -59,7 +59,9 @@ class Compiled:
 
 
 def dumps(core: Core, configs: dict[str, dict[str, Any]], made_from: dict[str, str]) -> bytes:
-    pipeline, arrays = _flattened(core.pipeline) if core.pipeline else (None, [])
+    pipeline, arrays = (
+        _flattened(core.pipeline, core.kernel.tables) if core.pipeline and core.kernel else (None, [])
+    )
     header = {
         **{name: getattr(core, name) for name in _PLAIN_FIELDS},
         "vocabulary": asdict(core.vocabulary),
@@ -127,14 +129,16 @@ def _issue(stored: dict[str, Any]) -> Issue:
     return replace(issue, message=f"engine: native ({native.instruction_set()})") if is_engine else issue
 
 
-def _flattened(pipeline: Pipeline) -> tuple[dict[str, Any], list[bytes]]:
+def _flattened(pipeline: Pipeline, tables: native.Tables) -> tuple[dict[str, Any], list[bytes]]:
     model = pipeline.model
-    left, right, merged = model.merges.T
+    left, right, merged = model.merges[tables.effective_ranks()].T
     # Ids mostly count up, so their differences pack to nearly nothing.
     columns = [np.diff(model.offsets), _steps(model.ids), left, right, _steps(merged), model.byte_ids]
     settings = {
         "lengths": list(map(len, columns)),
-        "model": [model.ignores_merges, model.first_internal_id, model.takes_fewest],
+        "model": {
+            name: getattr(model, name) for name in ("ignores_merges", "first_internal_id", "takes_fewest")
+        },
         "family": pipeline.family,
         "stages": [pipeline.normalizer, pipeline.pre_tokenizer],
     }
@@ -151,7 +155,8 @@ def _pipeline(settings: dict[str, Any], arrays: memoryview) -> Pipeline:
         np.cumsum(ids, dtype=np.uint32),
         np.stack([left, right, np.cumsum(merged, dtype=np.uint32)], 1),
         byte_ids,
-        *settings["model"],
+        **settings["model"],
+        has_only_effective=True,
     )
     stages = [Stage(tuple(AddedToken(*each) for each in added), *rest) for added, *rest in settings["stages"]]
     return Pipeline(model, settings["family"], *stages)

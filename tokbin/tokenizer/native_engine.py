@@ -10,8 +10,8 @@ class NativeEngine:
     """One tokenizer's tables, shared by any number of threads."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._tables = native.Tables(pipeline)
+        self.tables = native.Tables(pipeline)
 
     def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> native.Encoder:
         """An encoder for one thread. Keep it: its speed comes from what its caches have seen."""
-        return native.Encoder(self._tables, dtype, bos_id, eos_id)
+        return native.Encoder(self.tables, dtype, bos_id, eos_id)

@@ -72,13 +72,16 @@ Stage stage_of(const StageRow& row) {
 void init_pipeline(Pipeline* self, const Bytes& data, const Offsets& offsets, const Numbers& ids,
                    const Array<const uint32_t, nb::shape<-1, 3>>& merges,
                    const Array<const uint32_t, nb::shape<256>>& byte_ids, bool ignores_merges,
-                   uint32_t first_internal_id, bool takes_fewest,
+                   uint32_t first_internal_id, bool takes_fewest, bool has_only_effective,
                    const std::string& family_name, const StageRow& normalizer, const StageRow& pre_tokenizer) {
   const Family family = family_named(family_name);
   const nb::gil_scoped_release unlocked;
-  Model model{{}, {}, {}, family == Family::kSentencePiece, ignores_merges, first_internal_id, takes_fewest};
+  Model model{{}, {}, {}, family == Family::kSentencePiece, ignores_merges, first_internal_id, takes_fewest,
+              has_only_effective};
   const Batch texts = batch_of(data, offsets);
   require(texts.documents() == ids.size(), "each token needs one id");
+  model.tokens.reserve(ids.size());
+  model.merges.reserve(merges.shape(0));
   for (size_t i = 0; i < ids.size(); ++i) {
     const size_t size = bytes_between(texts.bounds[i], texts.bounds[i + 1]);
     model.tokens.push_back({{reinterpret_cast<const char*>(texts.bounds[i]), size}, ids.data()[i]});
@@ -160,7 +163,12 @@ NB_MODULE(_kernel, module) {
 
   nb::class_<Pipeline>(module, "Pipeline")
       .def("__init__", &init_pipeline, "data"_a, "offsets"_a, "ids"_a, "merges"_a, "byte_ids"_a,
-           "ignores_merges"_a, "first_internal_id"_a, "takes_fewest"_a, "family"_a, "normalizer"_a, "pre_tokenizer"_a);
+           "ignores_merges"_a, "first_internal_id"_a, "takes_fewest"_a, "has_only_effective"_a, "family"_a,
+           "normalizer"_a, "pre_tokenizer"_a)
+      .def("effective_ranks", [](const Pipeline& pipeline) {
+        auto ranks = pipeline.vocabulary.effective_ranks();
+        return to_numpy(ranks);
+      });
 
   nb::class_<CheckedEncoder>(module, "Encoder")
       .def(nb::init<const Pipeline&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),

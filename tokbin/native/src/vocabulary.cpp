@@ -47,6 +47,7 @@ Vocabulary::Vocabulary(const Model& model)
 
   if (model.takes_fewest) add_fewest(model);
   const auto is_reached = fewest_ ? std::vector<bool>(model.tokens.size(), true) : add_merges(model, last_id);
+  words_.reserve(model.tokens.size());
   for (size_t number = 0; number < model.tokens.size(); ++number) {
     const auto& [text, id] = model.tokens[number];
     if (id >= first_internal_id_) continue;
@@ -89,16 +90,20 @@ void Vocabulary::add_characters(const std::vector<Token>& tokens) {
   }
 }
 
-// Wherever a token is made, the merges inside it run as they do on its bytes alone. So of the merges that
-// a file lists for it, one at most is ever applied: that of the two tokens which shorter merges leave.
-// Keeping only those makes the table smaller and the seams more. Returns which tokens merging reaches.
+// Returns which tokens merging reaches.
 std::vector<bool> Vocabulary::add_merges(const Model& model, uint32_t last_id) {
-  const auto merges = static_cast<uint32_t>(model.merges.size());
   first_merged_ = static_cast<uint32_t>(ids_.size());
-  ids_.resize(first_merged_ + merges);
+  ids_.resize(first_merged_ + model.merges.size());
   sizes_.resize(ids_.size());
   if (last_id >= first_internal_id_) parts_.resize(ids_.size());
+  return model.has_only_effective ? take_effective(model, last_id) : find_effective(model, last_id);
+}
 
+// Wherever a token is made, the merges inside it run as they do on its bytes alone. So of the merges that
+// a file lists for it, one at most is ever applied: that of the two tokens which shorter merges leave.
+// Keeping only those makes the table smaller and the seams more.
+std::vector<bool> Vocabulary::find_effective(const Model& model, uint32_t last_id) {
+  const auto merges = static_cast<uint32_t>(model.merges.size());
   // The merges that give each id, as linked lists.
   std::vector<uint32_t> first_rank_of(last_id + 1, kNoRank), next_rank(merges, kNoRank);
   for (uint32_t rank = 0; rank < merges; ++rank) {
@@ -122,18 +127,62 @@ std::vector<bool> Vocabulary::add_merges(const Model& model, uint32_t last_id) {
     const uint32_t left = parts[0], right = parts[1];
     for (uint32_t rank = first_rank_of[id]; rank != kNoRank; rank = next_rank[rank]) {
       if (model.merges[rank].left != ids_[left] || model.merges[rank].right != ids_[right]) continue;
-      require(sizes_[merged_token(rank)] == 0 && sizes_[left] + sizes_[right] == size, "a token is ambiguous");
-      ids_[merged_token(rank)] = id;
-      sizes_[merged_token(rank)] = static_cast<uint32_t>(size);
-      if (!parts_.empty()) parts_[merged_token(rank)] = {left, right};
-      pairs_.add(left, right, rank);
-      if ((left | right) < kBytes) byte_pair_ranks_[left | right << 8] = rank;
-      seams_.join(text.substr(0, sizes_[left]), text.substr(sizes_[left]));
+      require(sizes_[merged_token(rank)] == 0, "a token is ambiguous");
+      add_merge(model.tokens[number], left, right, rank);
       is_reached[number] = true;
       break;
     }
   }
   return is_reached;
+}
+
+// Spares merging every token. Wrong merges can give wrong ids, but each token's size is still its parts' sum.
+std::vector<bool> Vocabulary::take_effective(const Model& model, uint32_t last_id) {
+  std::vector<uint32_t> number_of(last_id + 1, kNoToken), token_of(last_id + 1, kNoToken);  // by id
+  const auto find = [&](const std::vector<uint32_t>& table, uint32_t id) {
+    require(id <= last_id && table[id] != kNoToken, "a merge names a token that is not there");
+    return table[id];
+  };
+  for (uint32_t token = first_merged_; token-- > 0;) {  // bytes that never occur may share a space's id
+    if (ids_[token] <= last_id) token_of[ids_[token]] = token;
+  }
+  std::vector<bool> is_reached(model.tokens.size());
+  for (uint32_t number = 0; number < model.tokens.size(); ++number) {
+    const auto& [text, id] = model.tokens[number];
+    number_of[id] = number;
+    is_reached[number] = token_of[id] != kNoToken && sizes_[token_of[id]] == text.size();
+  }
+  for (uint32_t rank = 0; rank < model.merges.size(); ++rank) {
+    const uint32_t number = find(number_of, model.merges[rank].result);
+    token_of[model.tokens[number].id] = merged_token(rank);
+    sizes_[merged_token(rank)] = static_cast<uint32_t>(model.tokens[number].text.size());
+    is_reached[number] = true;
+  }
+  for (uint32_t rank = 0; rank < model.merges.size(); ++rank) {
+    const Merge& each = model.merges[rank];
+    const uint32_t left = find(token_of, each.left), right = find(token_of, each.right);
+    require(pairs_.request(left, right).rank() == kNoRank, "a merge is listed twice");
+    add_merge(model.tokens[number_of[each.result]], left, right, rank);
+  }
+  return is_reached;
+}
+
+void Vocabulary::add_merge(const Token& token, uint32_t left, uint32_t right, uint32_t rank) {
+  require(size(left) + size(right) == token.text.size(), "a token is ambiguous");
+  ids_[merged_token(rank)] = token.id;
+  sizes_[merged_token(rank)] = static_cast<uint32_t>(token.text.size());
+  if (!parts_.empty()) parts_[merged_token(rank)] = {left, right};
+  pairs_.add(left, right, rank);
+  if ((left | right) < kBytes) byte_pair_ranks_[left | right << 8] = rank;
+  seams_.join(token.text.substr(0, sizes_[left]), token.text.substr(sizes_[left]));
+}
+
+std::vector<int64_t> Vocabulary::effective_ranks() const {
+  std::vector<int64_t> ranks;
+  for (uint32_t rank = 0; !fewest_ && merged_token(rank) < sizes_.size(); ++rank) {
+    if (sizes_[merged_token(rank)] > 0) ranks.push_back(rank);
+  }
+  return ranks;
 }
 
 void Vocabulary::add_unmerged(const Token& token) {

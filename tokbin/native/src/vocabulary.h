@@ -32,6 +32,7 @@ struct Model {
   bool ignores_merges;  // a piece that is a token is taken whole
   uint32_t first_internal_id = kNoToken;  // Pruned BPE: from here on, a token is written as its two parts
   bool takes_fewest = false;  // and not what the merges give
+  bool has_only_effective = false;  // the merges are those of an earlier Vocabulary's effective_ranks()
 };
 
 class Vocabulary {
@@ -59,6 +60,9 @@ class Vocabulary {
     *out = static_cast<Id>(ids_[token]);
     return out + 1;
   }
+
+  // Of the merges that some text applies.
+  std::vector<int64_t> effective_ranks() const;
 
   // The short pieces that merge into one token.
   const std::vector<Word>& words() const { return words_; }
@@ -112,6 +116,9 @@ class Vocabulary {
   void add_characters(const std::vector<Token>& tokens);
   void guard_seams();
   std::vector<bool> add_merges(const Model& model, uint32_t last_id);
+  std::vector<bool> find_effective(const Model& model, uint32_t last_id);
+  std::vector<bool> take_effective(const Model& model, uint32_t last_id);
+  void add_merge(const Token& token, uint32_t left, uint32_t right, uint32_t rank);
   void add_unmerged(const Token& token);
 
   std::vector<uint32_t> ids_, sizes_, characters_;  // the last by code point, and 0 for none

@@ -37,6 +37,7 @@ class Code(StrEnum):
     FIELD_RESPELLED = "TB-215"
     NO_SEPARATOR = "TB-216"
     EMPTY_FILES = "TB-217"
+    MIXED_FILES = "TB-218"
     # 3xx: tokenizers
     TOKENIZER_NOT_FOUND = "TB-301"
     BAD_TOKENIZER = "TB-302"

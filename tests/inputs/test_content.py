@@ -93,3 +93,24 @@ def test_an_impostor_is_called_what_it_is(tmp_path, read, name, data, what):
 
 def test_web_pages_can_be_documents(tmp_path, read):
     assert read(write_bytes(tmp_path / "a.html", b"<html>"), format="text") == {0: "<html>"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize(
+    "text", ["Съешь же ещё этих булок", "مرحبا بالعالم", "नमस्ते दुनिया", "ภาษาไทย", "hello"]
+)
+def test_no_alphabet_in_a_wide_encoding_passes_for_utf8(tmp_path, read, text, encoding):
+    path = write_bytes(tmp_path / "a.txt", text.encode(encoding))
+    with fails(DataError, Code.WRONG_ENCODING, "--encoding"):
+        read(path)
+    assert read(path, encoding=encoding) == {0: text}
+
+
+@pytest.mark.parametrize(
+    "text", ["hello there, world", "1\t2\t3\t4\n5\t6\t7 and 8", "a\nb\nc\nd\ne\nf\ng\nh i"]
+)
+def test_utf8_does_not_pass_for_a_wide_encoding(tmp_path, read, text):
+    path = write_bytes(tmp_path / "a.txt", text.encode())
+    assert read(path) == {0: text}
+    with fails(DataError, Code.WRONG_ENCODING, "valid UTF-8"):
+        read(path, encoding="utf-16-le")

@@ -157,3 +157,11 @@ def test_the_fast_path_and_the_batch_size_change_nothing(tmp_path, read, monkeyp
         assert results[0] == results[1] == results[2], content
         outcomes.add(type(results[0]))
     assert outcomes == {dict, str}
+
+
+def test_cr_is_a_line_end_only_where_the_header_ends_in_one(tmp_path, read):
+    (path := tmp_path / "a.csv").write_bytes(b'id,text\r1,"a\r\nb"\r2,c\r')
+    assert list(read(path).values()) == ["a\nb", "c"]
+    assert list(read(path, keep_crlf=True).values()) == ["a\r\nb", "c"]
+    path.write_bytes(b'"i\rd",text\n1,"a\rb"\n')
+    assert list(read(path).values()) == ["a\rb"]

@@ -48,7 +48,7 @@ def test_files_folders_and_globs(found, paths, names):
 
 
 def test_what_is_left_out_is_counted(found):
-    messages = [issue.message for issue in found("", "a.jsonl").issues]
+    messages = [issue.message for issue in found("", "a.jsonl").issues if issue.code == Code.FILES_LEFT_OUT]
     assert messages == [
         "left out 1 file(s), hidden: .hidden/d.jsonl",
         "left out 1 file(s), of no known type: notes.pdf",
@@ -106,3 +106,31 @@ def test_what_tools_leave_beside_the_data_is_left_out(tmp_path, settings):
 def test_a_file_named_like_metadata_is_data_if_it_is_alone(tmp_path):
     (tmp_path / "metadata.json").write_bytes(b"x")
     assert len(discover([tmp_path], Settings(), None).files) == 1
+
+
+def listed(folder, files):
+    for name, data in files.items():
+        (locate(folder) / name).write(data)
+    return discover([folder], Settings(), None)
+
+
+def test_data_with_a_suspect_name_is_read(tmp_path):
+    data = ["Notice to Quit.txt", "high_school_statistics.json", "license-plates.txt", "mix.json"]
+    beside = ["DATASET_README.txt", "LICENSE.txt", "md5sums.txt"]
+    inputs = listed(tmp_path, dict.fromkeys(data + beside, b'{"text": "a"}') | {"stats.json": b'{"n": 1}'})
+    assert [file.name for file in inputs.files] == data
+    assert inputs.issues[-1].message.startswith("reading files of several formats: 2 text (Notice")
+
+
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [
+        (["train/data-0.arrow", "test/data-0.arrow"], 1),
+        (["c4-train.00000-of-01024.json.gz", "c4-validation.00000-of-00008.json.gz", "dev.json"], 2),
+        (["test/a.txt", "b.txt"], 0),
+        (["train-1.txt", "the-test-of-time.txt", "contest.txt"], 0),
+    ],
+)
+def test_held_out_files_beside_training_files_give_a_warning(tmp_path, names, count):
+    issues = listed(tmp_path, dict.fromkeys(names, b"x")).issues
+    assert sum(issue.count for issue in issues if issue.level == "warning") == count

@@ -86,3 +86,13 @@ def test_a_damaged_array_is_refused_or_read_as_python_reads_it(tmp_path, read, m
         for item, record in zip(items, found, strict=True):
             if isinstance(record, str):
                 assert record == item["text"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def test_a_list_on_the_first_of_many_lines_is_one_bad_record(tmp_path, read):
+    path = write_bytes(tmp_path / "a.jsonl", b'[{"text": "a"}]\n{"text": "b"}\n')
+    assert read(path) == {0: ("not-an-object",), 1: "b"}
+
+
+def test_endless_nesting_is_refused_for_its_depth(tmp_path, read):
+    with fails(DataError, Code.UNREADABLE_INPUT, "256 deep"):
+        read(write_bytes(tmp_path / "a.json", b"[" * 1000))

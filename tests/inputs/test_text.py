@@ -16,7 +16,9 @@ def test_a_file_is_a_document(tmp_path, read):
 
 
 def test_line_breaks_around_a_separator_are_dropped(tmp_path, read):
-    path = write_bytes(tmp_path / "a.txt", b"one\r\n<|end|>\r\n two\r\n2 <|end|> \n<|end|>\xff<|end|>\n")
+    path = write_bytes(
+        tmp_path / "a.txt", b"one\r\n<|end|>\r\n\xef\xbb\xbf two\r\n2 <|end|> \n<|end|>\xff<|end|>\n"
+    )
     assert read(path, separator="<|end|>") == {0: "one", 1: " two\n2 ", 2: ("empty",), 3: ("invalid-utf8",)}
 
 

@@ -116,3 +116,16 @@ def test_shards_that_another_reader_wrote_are_not_resumed(tmp_path, tiny, monkey
     else:
         with fails(tokbin.ResumeError, Code.BUILD_CHANGED, "how it reads files"):
             tokbin.build(tmp_path / "out", path, tiny, **options)
+
+
+def test_a_loaded_tokenizer_gives_no_other_ids_in_a_build(tmp_path, tiny):
+    tokenizer, path = (
+        tokbin.Tokenizer.load(tiny, fewest_tokens=True),
+        write_jsonl(tmp_path / "a.jsonl", ["the"]),
+    )
+    with fails(tokbin.ConfigError, Code.BAD_ARGUMENT, "fewest_tokens"):
+        tokbin.build(tmp_path / "out", path, tokenizer)
+    with fails(tokbin.ConfigError, Code.BAD_ARGUMENT, "fewest_tokens"):
+        tokbin.Dataset(tmp_path).write("out", ["the"], tokenizer)
+    tokbin.build(tmp_path / "out", path, tokenizer, fewest_tokens=True, eos=False)
+    assert documents(tmp_path / "out") == [tokenizer.encode("the").ids]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -24,7 +23,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_UNMARKED_UTF16 = re.compile(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}")
+_BUILD_APART = "build the UTF-8 files without --encoding, then --append the others with it"
+_NO_TEXT = bytes(set(range(0x1B)) - set(b"\t\n\r\f"))
 
 # A lone surrogate is invalid in UTF-8 too, so the record that holds such bytes is skipped like any other.
 codecs.register_error("tokbin-keep-invalid", lambda error: ("\udc00", getattr(error, "end", 0)))
@@ -45,15 +45,33 @@ def content_of(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator
         head = head[len(mark) :]
         kind = kinds.format_of(part.location.name, settings) or ""
         check_head(head, part.location, kind, may_be_web_page=settings.format == "text")
+        if not mark and encoding.startswith(("utf-16", "utf-32")) and _is_plain_utf8(head):
+            raise _wrong_encoding(part, encoding, "it is valid UTF-8", _BUILD_APART)
         if encoding != "utf-8":
             stream = stream_of(_transcoded(chain([head], chunks_of(stream)), encoding, part))
             head = stream.read(HEAD_BYTES)
-        if not mark and head.count(0) > len(head) // 8 and _UNMARKED_UTF16.search(head):
-            why = "every other byte is zero, as in UTF-16 without a byte order mark"
-            raise _wrong_encoding(part, encoding, why, "pass --encoding utf-16-le or --encoding utf-16-be")
+        if not mark and _is_wide(head):
+            why = "every other byte is a control code, as in UTF-16 or UTF-32 without a byte order mark"
+            fix = "pass --encoding utf-16-le or --encoding utf-16-be, or the same with utf-32"
+            raise _wrong_encoding(part, encoding, why, fix)
         if stream is stored:
             stored.seek(len(mark))
         yield Content(stream if stream is stored else stream_of(iter([head]), stream), head, stream is stored)
+
+
+def _is_wide(head: bytes) -> bool:
+    """The high bytes of most alphabets are control codes. Devanagari's is a tab, but it has zeros too."""
+    codes = _NO_TEXT + b"\t\n\r\f" * (head.count(0) > len(head) // 50)
+    halves = head[0::2], head[1::2]
+    return len(head) >= 8 and any(3 * len(half.translate(None, codes)) <= len(half) for half in halves)
+
+
+def _is_plain_utf8(head: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(head)
+    except UnicodeDecodeError:
+        return False
+    return len(head) >= 16 and b" " in head and head.translate(None, _NO_TEXT) == head
 
 
 def _transcoded(chunks: Iterator[bytes], encoding: str, part: FilePart) -> Iterator[bytes]:
@@ -78,8 +96,7 @@ def may_be_utf8(chunk: bytes, encoding: str, part: FilePart) -> bool:
     # Two-byte encodings make a character or two of valid UTF-8 by chance.
     by_chance = 0 if len(b"\xc3\xa9\xd0\xb6".decode(encoding, "replace")) == 4 else 3
     if len(text) - len(text.encode("ascii", "ignore")) > by_chance:
-        fix = "build the UTF-8 files without --encoding, then --append the others with it"
-        raise _wrong_encoding(part, encoding, "it is valid UTF-8", fix)
+        raise _wrong_encoding(part, encoding, "it is valid UTF-8", _BUILD_APART)
     return True
 
 

@@ -17,9 +17,10 @@ from tokbin.inputs.content import content_of
 from tokbin.inputs.csv_header import read_header
 from tokbin.inputs.csv_rows import RowParser, Rows
 from tokbin.inputs.csv_scan import scan
-from tokbin.inputs.streams import chunks_of, stream_of
+from tokbin.inputs.streams import chunks_of, stream_of, with_whole_crlf
 
-_ENDS_IN_CR = re.compile(rb"[^\r\n]+\r+[^\r\n]")  # as Excel for the Mac writes it
+_ENDS_IN_CR = re.compile(rb'(?:[^"\r\n]|"[^"]*")++\r+[^\r\n]')  # as Excel for the Mac writes it
+_LONE_CR = re.compile(rb"\r(?!\n)")
 _MEND = "mend the row, pass --quoting none if a stray quote opens it"
 
 
@@ -28,7 +29,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         return
     with content_of(stored, part, settings) as (stream, head, _):
         if _ENDS_IN_CR.match(head):
-            stream = stream_of(chunk.replace(b"\r", b"\n") for chunk in chunks_of(stream))
+            stream = stream_of(_LONE_CR.sub(b"\n", chunk) for chunk in with_whole_crlf(chunks_of(stream)))
         if not (header := read_header(stream, part, settings)):
             return
         parser = RowParser(header, part, settings.quoting)

@@ -12,22 +12,12 @@ from tokbin.errors import Code, DataError, Issue, bad_argument
 from tokbin.format import kinds, names
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
+from tokbin.inputs import bystanders
+from tokbin.inputs.company import doubts, some
 from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, locate
 
 _MAGIC = re.compile(r"[*?\[]")
 _OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
-_ABOUT_THE_DATA = re.compile(r"(^|/)(readme|licen[cs]e|notice|citation)\b[^/]*$", re.IGNORECASE)
-_BOOKKEEPING = re.compile(
-    r"(^|/)(_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$|(_temporary|_delta_log|__MACOSX)/)"
-    r"|\.crc$"
-)
-_METADATA = re.compile(
-    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix"
-    r"|([^/]*[._-])?(meta|metadata|infos?|stats|statistics|manifest|schema))\.json$",
-    re.IGNORECASE,
-)
-_LARGEST_METADATA = 16 << 20
-_DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
 
 # These reasons are warnings, since the user probably meant the files to be read.
@@ -71,11 +61,17 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
     for path, listing in zip(paths, concurrently(_list, paths), strict=True):
         root = str(listing.root)
         found_any = False
-        has_data = any(kinds.format_of(e.name, settings) and not _is_metadata(e) for e in listing.entries)
+        metadata = (
+            set()
+            if listing.is_file
+            else bystanders.metadata_among(
+                listing.root, [e for e in listing.entries if not _is_hidden(e.name)], settings
+            )
+        )
         for entry in sorted(listing.entries):
             real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
             if inside_target is None or not real_path.startswith(inside_target):
-                reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings, has_data)
+                reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings, metadata)
             elif _OWN_FILE.match(real_path, len(inside_target)):
                 continue
             else:
@@ -96,15 +92,12 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
 
     inputs.roots = list(roots)
     for reason, files in left_out.items():
-        message = f"left out {len(files):,} file(s), {reason}: {_some(files)}"
+        message = f"left out {len(files):,} file(s), {reason}: {some(files)}"
         is_warning = reason in (_INSIDE_TARGET, _MAYBE_DATA)
         inputs.issues.append(
             Issue(Code.FILES_LEFT_OUT, "warning" if is_warning else "info", message, len(files))
         )
-    # An empty text file is an empty record, and is counted as one.
-    if empty := [f.name for f in inputs.files if not f.size and not kinds.is_one_document(f.name, settings)]:
-        message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {_some(empty)}"
-        inputs.issues.append(Issue(Code.EMPTY_FILES, "warning", message, len(empty)))
+    inputs.issues += doubts(inputs.files, settings)
     return inputs
 
 
@@ -145,20 +138,20 @@ def _matcher(glob: str) -> Callable[[str], bool]:
 
 
 def _reason_to_leave_out(
-    entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings, has_data: bool
+    entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings, metadata: set[str]
 ) -> str | None:
     name = entry.name
-    if name.startswith(".") or "/." in name:
+    if _is_hidden(name):
         return "hidden"
     if wanted and not wanted(name):
         return "not matching --pattern"
-    if _BOOKKEEPING.search(name) or (has_data and _is_metadata(entry)):
+    if bystanders.is_bookkeeping(name) or name in metadata:
         return "about the data"
     if wanted:
         return None
-    if _DATASETS_CACHE.search(name):
+    if bystanders.is_cached_copy(name):
         return "cached by `datasets`"
-    if _ABOUT_THE_DATA.search(name) and kinds.format_of(name) in (None, "text"):
+    if bystanders.is_note(name):
         return "about the data"
     if settings.format is None and kinds.format_of(name) is None:
         is_dangling_link = not entry.version
@@ -170,8 +163,8 @@ def _reason_to_leave_out(
     return None
 
 
-def _is_metadata(entry: Entry) -> bool:
-    return entry.size <= _LARGEST_METADATA and bool(_METADATA.search(entry.name))
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or "/." in name
 
 
 def _check_format(path: str, name: str, settings: Settings) -> None:
@@ -192,10 +185,6 @@ def _no_input(path: PathLike, listing: _Listing) -> DataError:
     if isinstance(location := locate(path), LocalPath) and location.public.is_fifo():
         why, fix = "it is a pipe, which can be neither split nor resumed", "write the stream to a file first"
     elif listing.entries:
-        why = f"all of its files were left out: {_some(sorted(entry.name for entry in listing.entries))}"
+        why = f"all of its files were left out: {some(sorted(entry.name for entry in listing.entries))}"
         fix = f"tokbin looks for {', '.join(kinds.FORMATS)}; choose other files with --pattern and --format"
     return DataError(Code.NO_INPUT, f"no input files in {path}", why, fix)
-
-
-def _some(files: list[str]) -> str:
-    return ", ".join(files[:3]) + (", ..." if len(files) > 3 else "")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokbin import native
 from tokbin.errors import Code, DataError
 from tokbin.inputs.batch import FETCH_AGAIN
+from tokbin.inputs.json_record import DEEPEST
 
 Places = NDArray[np.intp]
 
@@ -34,6 +35,8 @@ def items_as_lines(chunks: Iterator[bytes], path: object, *, is_array: bool) -> 
         depth = int(depths[-1]) if len(depths) else depth
         if depths.min(initial=0) < 0:
             raise not_json(path, "it closes a bracket that was never opened")
+        if depths.max(initial=0) > DEEPEST + is_array:
+            raise not_json(path, f"it is nested more than {DEEPEST} deep")
         if is_array:
             data[marks[(depths == 1) & (data[marks] == ord("[")) & (steps == 1)]] = _SPACE
             ends = ((depths == 1) & (steps == 0)) | ((depths == 0) & (data[marks] == ord("]")))

@@ -22,6 +22,7 @@ from tokbin.native import json_lines
 from tokbin.native.strings import Strings
 
 _ARRAY = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
+_LIST_THEN_OBJECT = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*\{")
 _INDENTED = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
 
 
@@ -30,6 +31,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         # In JSON Lines, a list is more likely one bad record.
         is_json = kinds.format_of(part.location.name, settings) == "json"
         is_array = head.lstrip().startswith(b"[") if is_json else bool(_ARRAY.match(head))
+        is_array = is_array and not _LIST_THEN_OBJECT.match(head)
         has_items = is_array or _INDENTED.match(head)
         if has_items:
             stream = stream_of(items_as_lines(chunks_of(stream), part.location, is_array=is_array))

@@ -14,6 +14,16 @@ def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
     return iter(partial(stream.read, batch.BATCH_BYTES), b"")
 
 
+def with_whole_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The same bytes, with no cut between a CR and its LF."""
+    held = b""
+    for chunk in chunks:
+        chunk = held + chunk
+        chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
+        yield chunk
+    yield held
+
+
 def stream_of(chunks: Iterator[bytes], then: BinaryIO | None = None) -> BinaryIO:
     """Reads the chunks, and then what is left of a stream."""
     return cast(BinaryIO, io.BufferedReader(_Chunks(chunks, then)))

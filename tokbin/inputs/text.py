@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -13,7 +14,7 @@ from tokbin.format.settings import Settings
 from tokbin.inputs import batch
 from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
 from tokbin.inputs.content import content_of
-from tokbin.inputs.streams import chunks_of
+from tokbin.inputs.streams import chunks_of, with_whole_crlf
 from tokbin.native.strings import Strings
 
 _SEARCH_BYTES = 1 << 16
@@ -39,12 +40,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
 
 
 def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    held = b""
-    for chunk in chunks:
-        chunk = held + chunk
-        chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
-        yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
-    yield held
+    return (chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk for chunk in with_whole_crlf(chunks))
 
 
 def _cut(
@@ -72,7 +68,8 @@ def _cut(
 
 
 def _trimmed(document: bytes) -> bytes:
-    """The line breaks around a separator are layout, not text."""
+    """Line breaks around a separator are not text, nor is the byte order mark of a joined file."""
+    document = document.lstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
     return b"" if document.isspace() else document.strip(b"\r\n")
 
 

@@ -86,6 +86,14 @@ class Recipe:
         return {**vars(self), "_library": None, "_kernel": None}
 
 
+def check_options(tokenizer: object, settings: Settings) -> None:
+    """A loaded Tokenizer must not give other ids in a build than it does by itself."""
+    options = getattr(tokenizer, "options", None)
+    for name, value in options.items() if isinstance(options, dict) else ():
+        if value and not getattr(settings, name, True):
+            raise bad_argument(name, False, "True in the build too, since the Tokenizer was loaded with it")
+
+
 def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> Recipe:
     if engine not in ENGINES:
         raise bad_argument("--engine", engine, ", ".join(ENGINES))

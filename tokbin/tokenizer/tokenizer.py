@@ -76,6 +76,12 @@ class Tokenizer:
         return "native" if self._core.pipeline else "tokenizers"
 
     @property
+    def options(self) -> dict[str, bool]:
+        """Those of `load` that change the ids."""
+        takes_fewest = bool(self._core.pipeline and self._core.pipeline.model.takes_fewest)
+        return {"parse_special": self._core.parse_special, "fewest_tokens": takes_fewest}
+
+    @property
     def issues(self) -> list[Issue]:
         """What was chosen or mended in loading, and why."""
         return list(self._core.issues)

@@ -81,11 +81,12 @@ def too_many(job: ReadingJob, schedule: Schedule, max_skipped: float) -> DataErr
         fix = "check --field and --format"
     if likely := FIXES.get(schedule.first_fault.skip.reason):
         fix = f"{likely}; or {fix}"
+    first = "the first that was found" if schedule.n_left else "the first"
     return DataError(
         Code.TOO_MANY_SKIPPED,
         f"{schedule.n_faults:,} of the {schedule.n_records:,} records read are unusable, "
         f"and --max-skipped is {max_skipped:g}; nothing was published",
-        f"the first is {_explain(job, schedule, *schedule.first_fault)}",
+        f"{first} is {_explain(job, schedule, *schedule.first_fault)}",
         fix,
     )
 

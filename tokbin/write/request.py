@@ -16,7 +16,7 @@ from tokbin.inputs.discovery import discover
 from tokbin.progress import Journal
 from tokbin.storage import Location, PathLike
 from tokbin.tokenizer.files import TokenizerFiles, fetch
-from tokbin.tokenizer.recipe import Recipe, prepare
+from tokbin.tokenizer.recipe import Recipe, check_options, prepare
 from tokbin.write.append import inherited, only_new
 from tokbin.write.planner import plan_units, unit_size_for
 from tokbin.write.resume import builds_now
@@ -41,6 +41,7 @@ class Request:
             found = only_new(
                 found, [read_plan(source, build) for build in meta.builds_of(self.settings.split)]
             )
+        check_options(self.tokenizer, self.settings)
         recipe = prepare(fetch(self.tokenizer), self.settings, self.engine)
         unit_size = self.settings.unit_size or unit_size_for(sum(file.size for file in found.files))
         plan = Plan(

@@ -34,7 +34,7 @@ from tokbin.write.shard_writer import ShardWriter
 with needs_extra("build", "writing a source"):
     from tokbin.tokenizer import agreement
     from tokbin.tokenizer.files import SpecialTokens, fetch
-    from tokbin.tokenizer.recipe import prepare
+    from tokbin.tokenizer.recipe import check_options, prepare
     from tokbin.write.spot_check import KernelDisagrees, Sampler, SpotCheck
     from tokbin.write.stream_build import choose_build
     from tokbin.write.worker import encode
@@ -62,6 +62,7 @@ class StreamWriter:
     ) -> None:
         config = config or WriterConfig()
         self._source, self._policy, self._journal = locate(path), policy or ErrorPolicy(), Journal(None)
+        check_options(tokenizer, config.to_settings())
         files = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
         self._recipe = prepare(files, config.to_settings(), config.engine)
         self._journal.note(*self._recipe.issues)

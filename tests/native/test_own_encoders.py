@@ -152,3 +152,17 @@ def test_the_fewest_tokens_need_byte_level_bpe(tmp_path):
     config = tokbin.WriterConfig(fewest_tokens=True, append_eos=False)
     with fails(tokbin.ConfigError, Code.BAD_TOKENIZER, "not byte-level", "--fewest-tokens"):
         tokbin.Dataset(tmp_path).write("out", ["a"], path, config=config)
+
+
+def test_the_choice_of_the_fewest_tokens_goes_with_the_tokenizer(tmp_path):
+    spec, texts = random_case(1, prunes=True)
+    path, text = saved(tmp_path, spec), texts[-1]
+    assert fewest_ids(spec["model"], text) != pruned_ids(spec["model"], text)
+    loaded = tokbin.Tokenizer.load(path, fewest_tokens=True)
+    folder = loaded.save(tmp_path / "saved")
+    tokbin.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", [text]), path, fewest_tokens=True)
+    for source in (loaded, folder, folder / "tokenizer.json", *tmp_path.glob("out/*/tokenizer")):
+        assert tokbin.Tokenizer.load(source).encode(text).ids == fewest_ids(spec["model"], text)
+        assert tokbin.Tokenizer.load(source, fewest_tokens=False)(text).ids == pruned_ids(spec["model"], text)
+    report = tokbin.check_tokenizer(path, against=tmp_path / "out")
+    assert "fewest_tokens=True" in report.issues[-1].message

@@ -49,7 +49,8 @@ def test_what_is_saved_behaves_the_same(tmp_path, files, options):
     folder = original.save(tmp_path)
     for source in (folder, folder / "tokenizer.json", folder / "tokenizer.tokbin"):
         assert behaviour(pickle.loads(pickle.dumps(Tokenizer.load(source, **options)))) == behaviour(original)
-    assert behaviour(Tokenizer.load(folder)) == behaviour(Tokenizer.load(files))  # the options are not saved
+    kept = options.get("fewest_tokens")  # the other options are not saved
+    assert behaviour(Tokenizer.load(folder)) == behaviour(Tokenizer.load(files, fewest_tokens=kept))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -148,3 +149,13 @@ def test_wrong_tables_under_a_right_checksum_do_not_crash(file):
             Tokenizer.load(file).encode_flat(TEXTS)
             refused -= 1
     assert 0 < refused < 40
+
+
+def test_saving_keeps_a_chat_models_own_eos_and_spares_its_files(tmp_path):
+    tokenizer = tokbin.Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+    (tmp_path / "tokenizer_config.json").write_text("{}")
+    with pytest.raises(tokbin.ConfigError, match="overwrite=True"):
+        tokenizer.save(tmp_path)
+    tokenizer.save(tmp_path, overwrite=True)
+    assert json.loads((tmp_path / "tokenizer_config.json").read_bytes())["eos_token"] == "<|im_end|>"
+    assert tokbin.Tokenizer.load(tmp_path / "tokenizer.json").eos_id == tokenizer.eos_id == 0

@@ -210,6 +210,9 @@ def test_nothing_is_overwritten_unasked(tmp_path, data, undisturbed):
         with fails(ConfigError, Code.TARGET_EXISTS, why):
             train_tokenizer(path, data, N, overwrite=True)
     assert files(tmp_path / "whole") == undisturbed
+    write_bytes(tmp_path / "mine/training.json", b'{"lr": 1}')
+    with fails(ConfigError, Code.TARGET_EXISTS, "training.json", "--overwrite"):
+        train_tokenizer(tmp_path / "mine", data, N)
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -288,6 +291,8 @@ def test_a_bad_record_in_a_sample_is_named_from_where_reading_began(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
+        ({"special_tokens": ["<a>=999"]}, "without ids"),
+        ({"special_tokens": {"<a>": 3}}, "without ids"),
         ({"vocab_size": 256}, "from 257 (256 bytes and 1 special)"),
         ({"special_tokens": ["<a>", "<a>"]}, "given once"),
         ({"special_tokens": "a"}, "--special"),

@@ -118,14 +118,15 @@ def test_shards_that_another_reader_wrote_are_not_resumed(tmp_path, tiny, monkey
             tokbin.build(tmp_path / "out", path, tiny, **options)
 
 
-def test_a_loaded_tokenizer_gives_no_other_ids_in_a_build(tmp_path, tiny):
+@pytest.mark.parametrize("option", ["fewest_tokens", "parse_special"])
+def test_a_loaded_tokenizer_gives_no_other_ids_in_a_build(tmp_path, tiny, option):
     tokenizer, path = (
-        tokbin.Tokenizer.load(tiny, fewest_tokens=True),
+        tokbin.Tokenizer.load(tiny, **{option: True}),
         write_jsonl(tmp_path / "a.jsonl", ["the"]),
     )
-    with fails(tokbin.ConfigError, Code.BAD_ARGUMENT, "fewest_tokens"):
+    with pytest.raises(tokbin.ConfigError, match=option):
         tokbin.build(tmp_path / "out", path, tokenizer)
-    with fails(tokbin.ConfigError, Code.BAD_ARGUMENT, "fewest_tokens"):
+    with pytest.raises(tokbin.ConfigError, match=option):
         tokbin.Dataset(tmp_path).write("out", ["the"], tokenizer)
-    tokbin.build(tmp_path / "out", path, tokenizer, fewest_tokens=True, eos=False)
+    tokbin.build(tmp_path / "out", path, tokenizer, eos=False, **{option: True})
     assert documents(tmp_path / "out") == [tokenizer.encode("the").ids]

@@ -19,10 +19,10 @@ _NOTES = re.compile(
 )
 _BOOKKEEPING = re.compile(
     r"(^|/)(_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$|(_temporary|_delta_log|__MACOSX)/)"
-    r"|\.crc$"
+    r"|\.crc$|\.checkpoint/[0-9a-f]{16}/"
 )
 _METADATA = re.compile(
-    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix"
+    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix|training|tokenizer(_config)?"
     r"|([^/]*[._-])?(meta|metadata|infos?|stats|statistics|manifest|schema))\.json$",
     re.IGNORECASE,
 )

@@ -44,7 +44,7 @@ def compare(files: TokenizerFiles, location: Location, journal: Journal) -> Comp
     for build in meta.builds:
         plan = read_plan(location, build)
         unframed = replace(plan.settings, bos=False, eos=False, bos_token=None, eos_token=None, dtype=None)
-        recipe = prepare(files, unframed)
+        recipe = prepare(files.taking_fewest(False), unframed)
         is_same_file = recipe.vocabulary.fingerprint == meta.vocabulary.fingerprint
         stored = Reference(
             stored_tokenizer(location, plan).data, files.name, parse_special=unframed.parse_special
@@ -72,6 +72,11 @@ def compare(files: TokenizerFiles, location: Location, journal: Journal) -> Comp
             fix = "run this where the input files are"
             raise IntegrityError(Code.OTHER_IDS, f"cannot compare {files.name} with {location}", message, fix)
         journal.note(Issue(Code.TOKENIZER_TRAP, "warning", message, n_unsure))
+    if files.takes_fewest != (is_fewest := meta.vocabulary.encoder == "fewest-tokens"):
+        message = (
+            f"{files.name} gives the ids of {location} only if it is loaded with fewest_tokens={is_fewest}"
+        )
+        journal.note(Issue(Code.TOKENIZER_TRAP, "warning", message))
     if not is_same_file:
         message = f"{files.name} is not the tokenizer stored in {location}, so it may differ on other text"
         journal.note(Issue(Code.TOKENIZER_TRAP, "warning", message))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ _SEQUENCE_KEYS = {
     "pre_tokenizer": "pretokenizers",
     "post_processor": "processors",
 }
+
+FEWEST_KEY = "tokbin_fewest_tokens"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,17 @@ class TokenizerFiles:
     @classmethod
     def of(cls, name: str, spec: dict[str, Any]) -> Self:
         return cls(name, json.dumps(spec, ensure_ascii=False, separators=(",", ":")).encode())
+
+    @property
+    def takes_fewest(self) -> bool:
+        """Whether it was saved, or stored with a source, to be run by the fewest-tokens encoder."""
+        return self.configs.get("tokenizer_config.json", {}).get(FEWEST_KEY) is True
+
+    def taking_fewest(self, is_chosen: bool) -> TokenizerFiles:
+        if is_chosen == self.takes_fewest:
+            return self
+        config = self.configs.get("tokenizer_config.json", {}) | {FEWEST_KEY: is_chosen}
+        return replace(self, configs=self.configs | {"tokenizer_config.json": config})
 
     @cached_property
     def spec(self) -> dict[str, Any]:

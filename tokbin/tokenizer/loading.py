@@ -11,8 +11,8 @@ from tokbin.tokenizer.core import Core
 from tokbin.tokenizer.recipe import prepare
 
 
-def core_of(files: TokenizerFiles, engine: str, *, parse_special: bool, fewest_tokens: bool) -> Core:
-    settings = Settings(eos=False, parse_special=parse_special, fewest_tokens=fewest_tokens)
+def core_of(files: TokenizerFiles, engine: str, *, parse_special: bool) -> Core:
+    settings = Settings(eos=False, parse_special=parse_special, fewest_tokens=files.takes_fewest)
     recipe = prepare(files, settings, engine)
     ids = recipe.library().vocabulary()
     issues = [issue for issue in recipe.issues if issue.code != Code.BOS_LEFT_OUT]

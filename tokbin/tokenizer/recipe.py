@@ -18,6 +18,7 @@ from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import agreement, coverage, reference, special
+from tokbin.tokenizer.bundle import FEWEST_KEY
 from tokbin.tokenizer.files import TokenizerFiles, unusable
 from tokbin.tokenizer.fingerprint import fingerprint
 from tokbin.tokenizer.native_engine import NativeEngine
@@ -88,15 +89,18 @@ class Recipe:
 
 def check_options(tokenizer: object, settings: Settings) -> None:
     """A loaded Tokenizer must not give other ids in a build than it does by itself."""
-    options = getattr(tokenizer, "options", None)
-    for name, value in options.items() if isinstance(options, dict) else ():
-        if value and not getattr(settings, name, True):
-            raise bad_argument(name, False, "True in the build too, since the Tokenizer was loaded with it")
+    if getattr(tokenizer, "parse_special", False) is True and not settings.parse_special:
+        raise bad_argument(
+            "parse_special", False, "True in the build too, since the Tokenizer was loaded with it"
+        )
 
 
 def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> Recipe:
     if engine not in ENGINES:
         raise bad_argument("--engine", engine, ", ".join(ENGINES))
+    if files.takes_fewest and not settings.fewest_tokens:
+        fix = "pass --fewest-tokens (in Python, fewest_tokens=True), or use a copy that was saved without it"
+        raise unusable(files.name, "it is meant for the fewest-tokens encoder", fix)
     if files.spec["model"].get("dropout"):
         why = "it has BPE dropout, so its ids are random"
         raise unusable(files.name, why, 'set "dropout" to null in its tokenizer.json')
@@ -126,7 +130,8 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
         if is_pruned(files.spec)
         else "standard",
     )
-    config = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    config |= {FEWEST_KEY: True} if settings.fewest_tokens else {}
     config |= {f"{role}_token": choice.token for role, choice in chosen.items()}
     stored = {names.TOKENIZER: files.data, names.TOKENIZER_CONFIG: json.dumps(config, indent=1).encode()}
 

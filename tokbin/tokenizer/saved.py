@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from tokbin.errors import Code, CompatibilityError, Issue
+from tokbin.errors import Code, CompatibilityError, ConfigError, Issue
 from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer import compiled
 from tokbin.tokenizer.core import Core
@@ -19,11 +19,16 @@ COMPILED_FILE = "tokenizer" + SUFFIX
 _CONFIG_FILE = "tokenizer_config.json"
 
 
-def write(core: Core, path: PathLike) -> Path | str:
+def write(core: Core, path: PathLike, overwrite: bool) -> Path | str:
     folder, config = locate(path), config_of(core)
     files = {MAIN_FILE: core.files.data, _CONFIG_FILE: json.dumps(config, indent=1).encode()}
     made_from = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     files[COMPILED_FILE] = compiled.dumps(core, {_CONFIG_FILE: config}, made_from)
+    # A model's own config holds more than this one does.
+    for name in () if overwrite or (folder / COMPILED_FILE).stat() else (MAIN_FILE, _CONFIG_FILE):
+        if (folder / name).stat() and (folder / name).read() != files[name]:
+            what, why = f"cannot save the tokenizer to {folder}", f"it holds another {name}"
+            raise ConfigError(Code.TARGET_EXISTS, what, why, "choose another folder, or pass overwrite=True")
     for name, data in files.items():
         (folder / name).write(data)
     return folder.public

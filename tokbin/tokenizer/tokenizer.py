@@ -41,10 +41,12 @@ class Tokenizer:
         special_tokens: SpecialTokens | None = None,
         engine: str = "auto",
         parse_special: bool = False,
-        fewest_tokens: bool = False,
+        fewest_tokens: bool | None = None,
     ) -> Tokenizer:
         """From whatever `tokbin build --tokenizer` takes. The last three arguments are build's flags too."""
         core, issues = (None, []) if revision or pattern or special_tokens else saved.find(source)
+        if core and fewest_tokens is None:
+            fewest_tokens = core.vocabulary.encoder == "fewest-tokens"
         made_for = core and core.pipeline and (core.parse_special, core.pipeline.model.takes_fewest)
         if core and made_for == (parse_special, fewest_tokens) and engine in ("auto", "native"):
             return cls(saved.opened(core, str(source)))
@@ -55,16 +57,17 @@ class Tokenizer:
             if core
             else fetch(source, revision=revision, pattern=pattern, special_tokens=special_tokens)
         )
-        core = core_of(files, engine, parse_special=bool(parse_special), fewest_tokens=bool(fewest_tokens))
+        files = files if fewest_tokens is None else files.taking_fewest(bool(fewest_tokens))
+        core = core_of(files, engine, parse_special=bool(parse_special))
         core.issues += issues
         return cls(core)
 
-    def save(self, folder: PathLike) -> Path | str:
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path | str:
         """Writes tokenizer.json, tokenizer_config.json and tokenizer.tokbin, which `load` opens quickly."""
-        return saved.write(self._core, folder)
+        return saved.write(self._core, folder, overwrite)
 
     def to_transformers(self, **options: Any) -> Any:
-        """A PreTrainedTokenizerFast with this EOS, BOS and pad token. The options go to its constructor."""
+        """A PreTrainedTokenizerFast with this pad token. The options go to its constructor."""
         return for_transformers.convert(self._core, options)
 
     @property
@@ -76,10 +79,8 @@ class Tokenizer:
         return "native" if self._core.pipeline else "tokenizers"
 
     @property
-    def options(self) -> dict[str, bool]:
-        """Those of `load` that change the ids."""
-        takes_fewest = bool(self._core.pipeline and self._core.pipeline.model.takes_fewest)
-        return {"parse_special": self._core.parse_special, "fewest_tokens": takes_fewest}
+    def parse_special(self) -> bool:
+        return self._core.parse_special
 
     @property
     def issues(self) -> list[Issue]:

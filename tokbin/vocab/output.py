@@ -24,11 +24,19 @@ def check_free(out: Location, overwrite: bool) -> None:
     elif others := present.difference(_FILES):
         # Another tokenizer's config files would change this one's special tokens.
         why, fix = f"it holds {min(others)}, which is no file of a training", "choose a new or empty folder"
-    elif not overwrite and present and (MAIN_FILE in present or RECORD not in present):
-        why, fix = "it holds a tokenizer already", "pass --overwrite, or choose another folder"
+    elif not overwrite and present and (MAIN_FILE in present or not _was_begun_here(out)):
+        why, fix = (
+            f"it holds {MAIN_FILE if MAIN_FILE in present else min(present)} already",
+            "pass --overwrite, or choose another folder",
+        )
     else:
         return
     raise ConfigError(Code.TARGET_EXISTS, f"cannot write the tokenizer to {out}", why, fix)
+
+
+def _was_begun_here(out: Location) -> bool:
+    """Whether its files are those of a training that was stopped while it wrote them."""
+    return bool((out / RECORD).stat()) and (out / RECORD).read().startswith(b'{\n "tokbin": ')
 
 
 def publish(out: Location, files: dict[str, bytes], overwrite: bool) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from tokbin.errors import Code, ConfigError, DataError, Issue, bad_argument
@@ -18,6 +19,8 @@ from tokbin.vocab.merging import Merges
 
 def checked_specials(given: str | Iterable[str]) -> list[str]:
     tokens = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if isinstance(given, Mapping) or any(re.fullmatch(r".+=\d+", str(token)) for token in tokens):
+        raise bad_argument("--special", given, "given without ids: special tokens come last, in their order")
     seen = set()
     for token in tokens:
         if not isinstance(token, str) or len(token) < 2 or token != token.encode(errors="replace").decode():

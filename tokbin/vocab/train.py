@@ -27,6 +27,7 @@ from tokbin.write.schedule import Schedule
 
 with needs_extra("build", "training a vocabulary"):
     from tokbin.inputs.discovery import discover
+    from tokbin.tokenizer.formats.splits import NAMES, family_of
     from tokbin.tokenizer.recognition.patterns import PATTERNS
     from tokbin.vocab import output
     from tokbin.vocab.counting import CountJob, count
@@ -96,7 +97,7 @@ def train_tokenizer(
     output.check_free(folder, overwrite)
     stored = Checkpoint(_checkpoint_path(folder, checkpoint))
 
-    paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
+    paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs or ())
     wanted = _plan(paths, settings, split_pattern, parse_sample(sample), stored, folder, journal)
     plan = stored.choose(wanted, may_replace=overwrite and bool(paths))
     journal.check_strict()
@@ -173,10 +174,10 @@ def _plan(
 
 
 def _family(name: str) -> Family:
-    for family in PATTERNS:
-        if name == family:
-            return family
-    raise bad_argument("--split-pattern", name, f"one of {', '.join(PATTERNS)}")
+    family = family_of(name) if name in NAMES else None
+    if family not in PATTERNS:
+        raise bad_argument("--split-pattern", name, f"one of {', '.join(PATTERNS)}")
+    return family
 
 
 def _is_within(path: str, folder: Location) -> bool:

@@ -143,3 +143,18 @@ def test_special_tokens_that_clash_are_refused(tmp_path, special, why):
     with pytest.raises(tokbin.ConfigError, match=why) as caught:
         fetch(write_ranks(tmp_path / "a.tiktoken", ranks_of(b"abc")), pattern="gpt2", special_tokens=special)
     assert caught.value.code == Code.BAD_SPECIAL_TOKEN
+
+
+@pytest.mark.parametrize("pattern", [r"\w+|\s", r"\W+|[\w-]"])
+def test_word_characters_are_tiktokens(tmp_path, pattern):
+    rng, alphabet = random.Random(0), "a_-\u200c\u00b2\u0301\u2163\u0663 "
+    ranks = random_ranks(rng, alphabet)
+    files = fetch(write_ranks(tmp_path / "a.tiktoken", ranks), pattern=pattern)
+    assert_same(files, encoding(ranks, pattern), random_texts(rng, alphabet, 200))
+
+
+@pytest.mark.parametrize("pattern", ["GPT 2", "[[:alpha:]]+|.", r"\bx|."])
+def test_a_pattern_that_would_be_misread_is_refused(tmp_path, pattern):
+    path = write_ranks(tmp_path / "a.tiktoken", random_ranks(random.Random(0), "ab"))
+    with pytest.raises(tokbin.ConfigError, match="--split-pattern"):
+        fetch(path, pattern=pattern)

@@ -28,12 +28,13 @@ TIKTOKEN_CL100K = (
 )
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+_WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"
 _PART = re.compile(r"\\[pPxu]\{[^}]*\}|\\[pP]\w|\\x\w\w|\\u\w{4}|\\.|\[\^?\]?|\{\d+,?\d*\}\+?|.", re.DOTALL)
 
 
 def family_of(pattern: str) -> Family | None:
     """The kernel's splitter that equals this pattern, if it has one."""
-    if not isinstance(pattern, str) or (pattern not in NAMES and re.fullmatch(r"[\w.-]*", pattern)):
+    if not isinstance(pattern, str) or (pattern not in NAMES and re.fullmatch(r"[\w. -]*", pattern)):
         raise bad_argument("--split-pattern", pattern, f"a regex, or one of {', '.join(NAMES)}")
     return "gpt2" if pattern == _TIKTOKEN_GPT2 else _FAMILIES.get(pattern) or SPELLINGS.get((pattern,))
 
@@ -55,9 +56,13 @@ def pre_tokenizer(pattern: str, *, drops_unmatched: bool = False) -> dict[str, A
 
 
 def for_oniguruma(regex: str) -> str:
-    """To the engine of `tokenizers`, ^ and $ match at every line, and x{1,3}+ repeats x{1,3}."""
+    r"""In `tokenizers`, ^ and $ match at every line, x{1,3}+ repeats x{1,3}, and \w is another set."""
     if re.search(r"(?<!\\)\(\?[a-z-]*m[a-z-]*[:)]", regex):
         raise bad_argument("--split-pattern", regex, "free of the flag m, which tokenizers takes for s")
+    if re.search(r"\[:\^?\w+:\]", regex) or {r"\b", r"\B", r"\h", r"\H"} & set(_PART.findall(regex)):
+        raise bad_argument(
+            "--split-pattern", regex, r"free of \b, \h and [:classes:], which engines read differently"
+        )
     parts: list[str] = []
     opened: list[int] = []  # where each open group or class starts
     atom = class_depth = 0
@@ -74,6 +79,7 @@ def for_oniguruma(regex: str) -> str:
         else:
             atom = len(parts)
             part = re.sub(r"^(\\[pP])(\w)$", r"\1{\2}", part)
+            part = {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}.get(part, part)
             part = part if class_depth else {"^": r"\A", "$": r"\z"}.get(part, part)
         parts.append(part)
     return "".join(parts)

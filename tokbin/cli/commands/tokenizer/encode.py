@@ -44,7 +44,7 @@ def command(
         special_tokens=special_tokens(special) or None,
         engine=engine,
         parse_special=parse_special,
-        fewest_tokens=fewest_tokens,
+        fewest_tokens=fewest_tokens or None,
     )
     pipes.warn(console, tokenizer.issues)
     kept: list[list[int]] = []

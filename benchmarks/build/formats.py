@@ -65,7 +65,7 @@ def _texts(bench: Bench) -> list[str]:
     parts = [part for part in bench.parts if part.name in PARTS] or bench.parts
     share, folder = bench.sizes.formats / sum(part.n_text_bytes for part in parts), bench.new_folder()
     samples = (cuts.sample(part, share * part.n_text_bytes, folder).part for part in parts)
-    return [text.replace("\r", "").strip("\n") for sample in samples for text in sample.texts()]
+    return [text.replace("\r", "").strip("\n\ufeff") for sample in samples for text in sample.texts()]
 
 
 def _run(bench: Bench, path: Path, spelling: Spelling, megabytes: float) -> Run:

@@ -44,8 +44,8 @@ def test_random_faults_change_no_byte(s3, proxy, data, texts, tiny, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_read_goes_on_from_where_it_broke_off(bucket, proxy, tiny, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(s3_reader, "BUFFER_BYTES", 1000)
-    texts = make_texts(100)
+    monkeypatch.setattr(s3_reader, "BUFFER_BYTES", 8192)  # holds the head that tells a file's kind
+    texts = make_texts(800)
     upload(write_jsonl(tmp_path / "in/a.jsonl", texts).parent, f"{bucket}/in")
     proxy.script("short-body", "^GET .*/a.jsonl", times=1)
     proxy.script(kind, "^GET .*/a.jsonl", times=2)

@@ -15,8 +15,8 @@ from tokbin.format.manifest import EMPTY
 from tokbin.native.strings import Strings
 from tokbin.storage import Location
 
-# Big enough to hide Python's overhead, small enough to stay in cache between the stages.
-BATCH_BYTES = 2 << 20
+# Python's part of a batch takes about a millisecond, as the kernel leaves it no warm cache.
+BATCH_BYTES = 4 << 20
 
 FETCH_AGAIN = "fetch it again, then run the same command with --overwrite; shards of other units are kept"
 INVALID_UTF8 = ("invalid-utf8", "the text is not valid UTF-8, so it may be in a legacy encoding")

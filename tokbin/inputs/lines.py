@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Iterator
 from io import BufferedIOBase
 from typing import BinaryIO, cast
 
 import numpy as np
 
-from tokbin import native
+from tokbin import buffers, native
 from tokbin.inputs import batch
 from tokbin.inputs.batch import FilePart
 from tokbin.native.json_lines import PADDING
@@ -26,20 +25,20 @@ def read_lines(stream: BinaryIO, part: FilePart, *, in_ranges: bool) -> Iterator
     position = _first_line_from(stream, part) if part.start else stream.tell() if in_ranges else 0
     if in_ranges and not part.start:  # the first line starts at 0, even behind a byte order mark
         stop = max(part.stop, position + 1)
-    buffer = _buffer(2 * batch.BATCH_BYTES)
+    buffer = buffers.take(batch.BATCH_BYTES + PADDING)
     held = 0  # the start of a line, carried over from the last read
     while stop is None or position < stop:
         wanted = batch.BATCH_BYTES
         if stop is not None:  # past its stop, a range needs only the rest of one line
             wanted = min(wanted, max(stop - position - held, 0) + TAIL_BYTES + held)
         if held + wanted + PADDING > len(buffer):
-            buffer, outgrown = _buffer(4 * (held + wanted)), buffer
+            buffer, outgrown = buffers.take(2 * (held + wanted) + PADDING), buffer
             memoryview(buffer)[:held] = memoryview(outgrown)[:held]
-            del outgrown
+            buffers.give_back(outgrown)
         count = cast(BufferedIOBase, stream).readinto(memoryview(buffer)[held : held + wanted])
         if not count:
             if not held:
-                return
+                break
             buffer[held], count = ord("\n"), 1
         searched, held = held, held + count
         last = -1 if stop is None else buffer.find(b"\n", min(max(stop - position - 1, searched), held), held)
@@ -51,17 +50,13 @@ def read_lines(stream: BinaryIO, part: FilePart, *, in_ranges: bool) -> Iterator
             buffer.move(0, used, held)
         if held > part.max_record and (stop is None or position < stop):
             raise part.too_long("byte", position)
+    buffers.give_back(buffer)
 
 
 def _check_sizes(lines: native.Bytes, position: int, part: FilePart) -> None:
     bounds = np.concatenate([[0], np.flatnonzero(lines == ord("\n")) + 1])
     if (too_long := np.diff(bounds) - 1 > part.max_record).any():
         raise part.too_long("byte", position + int(bounds[too_long.argmax()]))
-
-
-def _buffer(size: int) -> mmap.mmap:
-    """Unlike a bytearray it is not cleared, so only the part that is used costs time and memory."""
-    return mmap.mmap(-1, size + PADDING, flags=mmap.MAP_PRIVATE)
 
 
 def _first_line_from(stream: BinaryIO, part: FilePart) -> int:

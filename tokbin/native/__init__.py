@@ -29,7 +29,7 @@ Offsets = NDArray[np.signedinteger[Any]]
 Ids = NDArray[np.unsignedinteger[Any]]
 
 # The longest output buffer that an encoder keeps. One huge document gets a buffer of its own.
-_MOST_IDS_KEPT = 16 << 20
+_MOST_IDS_KEPT = 32 << 20
 
 
 class InvalidText(ValueError):
@@ -122,5 +122,5 @@ class Encoder:
         if size > _MOST_IDS_KEPT:
             return np.empty(size, self._ids.dtype)
         if size > len(self._ids):
-            self._ids = np.empty(min(2 * size, _MOST_IDS_KEPT), self._ids.dtype)
+            self._ids = np.empty(min(8 * size, _MOST_IDS_KEPT), self._ids.dtype)
         return self._ids

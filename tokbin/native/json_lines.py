@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
+
 import numpy as np
 from numpy.typing import NDArray
 
-from tokbin import native
+from tokbin import buffers, native
 
 PADDING = 128  # the kernel reads and writes whole blocks, and so a little past the end
 
@@ -20,7 +22,9 @@ def scan(
     The texts are not checked for UTF-8.
     With `integers`, a whole number counts as the string of its digits.
     """
-    texts = np.empty(len(padded), np.uint8)
+    buffer = buffers.take(len(padded))
+    texts = np.frombuffer(buffer, np.uint8, len(padded))
+    weakref.finalize(texts, buffers.give_back, buffer)  # each view of the array keeps it alive
     if native.AVAILABLE:
         import tokbin.native._kernel as _kernel
 

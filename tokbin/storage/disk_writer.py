@@ -10,11 +10,10 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+from tokbin import buffers
+
 CHUNK_BYTES = 2 << 20
 CHUNKS_IN_FLIGHT = 3
-
-# Page-aligned, as O_DIRECT demands, and kept from file to file, since fresh pages are what costs.
-_spare_chunks: deque[mmap.mmap] = deque(maxlen=64)
 
 
 class DiskWriter:
@@ -24,7 +23,7 @@ class DiskWriter:
         self._file = open(path, "xb", buffering=0)  # noqa: SIM115 - closed by close()
         self._thread = ThreadPoolExecutor(1)
         self._in_flight: deque[Future[None]] = deque()
-        self._chunk = _empty_chunk()
+        self._chunk = buffers.take(CHUNK_BYTES)
         self._is_direct: bool | None = None
 
     def write(self, data: bytes | memoryview) -> None:
@@ -36,7 +35,7 @@ class DiskWriter:
                     self._set_direct(True)
                 self._wait(CHUNKS_IN_FLIGHT - 1)
                 self._in_flight.append(self._thread.submit(self._send, self._chunk))
-                self._chunk = _empty_chunk()
+                self._chunk = buffers.take(CHUNK_BYTES)
 
     def sync(self) -> None:
         """Makes it all durable. Nothing may be written after."""
@@ -62,19 +61,10 @@ class DiskWriter:
                 if not (self._is_direct and error.errno == errno.EINVAL):
                     raise
                 self._set_direct(False)
-        _spare_chunks.append(chunk)
+        buffers.give_back(chunk)
 
     def _set_direct(self, wanted: bool) -> None:
         self._is_direct = False
         with suppress(OSError, AttributeError):  # not every system or file system has it
             fcntl.fcntl(self._file, fcntl.F_SETFL, os.O_DIRECT if wanted else 0)
             self._is_direct = wanted
-
-
-def _empty_chunk() -> mmap.mmap:
-    try:
-        chunk = _spare_chunks.pop()
-    except IndexError:
-        chunk = mmap.mmap(-1, CHUNK_BYTES, flags=mmap.MAP_PRIVATE)
-    chunk.seek(0)
-    return chunk

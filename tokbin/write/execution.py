@@ -8,6 +8,7 @@ import os
 import sys
 from dataclasses import dataclass
 
+from tokbin import buffers
 from tokbin.errors import bad_argument
 from tokbin.storage import Location
 from tokbin.write.pool import Crew, Pool
@@ -42,7 +43,10 @@ class Execution:
         """Runs until no unit is left, and says on what."""
 
         def run(crew: Crew) -> None:
-            Pool(crew, schedule, self.workers, self.stall_seconds).run()
+            try:
+                Pool(crew, schedule, self.workers, self.stall_seconds).run()
+            finally:
+                buffers.free_idle()
 
         address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
         if self.executor == "threads" or (self.executor == "auto" and not _wants_ray(address, schedule)):

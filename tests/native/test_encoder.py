@@ -85,7 +85,7 @@ def test_unusable_widths(gpt2_pair, dtype, eos):
 
 def test_the_buffer_is_reused_unless_it_is_outsize(encoder, buffers):
     usual = weakref.ref(encoder.encode(*buffers(["a b"]))[0].base)
-    outsize = weakref.ref(encoder.encode(*buffers([" the" * 5_000_000]))[0].base)
+    outsize = weakref.ref(encoder.encode(*buffers([" the" * 9_000_000]))[0].base)
     assert outsize() is None
     assert encoder.encode(*buffers(["c d"]))[0].base is usual()
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
 _NO_EFFECT = ("trim_offsets", "vocab", "merges")
@@ -15,7 +16,11 @@ _DEFAULTS = {"use_regex": True}
 
 def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
     model = spec["model"]
-    tokens = sorted(vocabulary, key=vocabulary.__getitem__)
+    ids = sorted(vocabulary.values())
+    # `tokenizers` lists tokens in random order, which must not decide between two that share an id.
+    tokens = sorted(
+        vocabulary if len(set(ids)) == len(ids) else sorted(vocabulary), key=vocabulary.__getitem__
+    )
     merges = model["merges"] if isinstance(model.get("merges"), list) else []  # only BPE has them checked
     parts = [
         _plain({key: value for key, value in model.items() if key != "type"}),  # old files leave the type out
@@ -24,8 +29,8 @@ def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
         # A special token is plain text, so only its id matters.
         [_plain(token) for token in spec.get("added_tokens") or () if not token.get("special")],
         tokens,
-        sorted(vocabulary.values()),
-        [" ".join(map(str, merge)) if isinstance(merge, list) else merge for merge in merges],
+        ids,
+        _as_lines(merges),
         [score for _, score in model["vocab"]] if isinstance(model.get("vocab"), list) else [],
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -38,6 +43,13 @@ def vocabulary_in(spec: dict[str, Any]) -> dict[str, int]:
         dict(vocab) if isinstance(vocab, dict) else {token: number for number, (token, _) in enumerate(vocab)}
     )
     return ids | {token["content"]: token["id"] for token in spec.get("added_tokens") or ()}
+
+
+def _as_lines(merges: list[Any]) -> list[Any]:
+    if set(map(type, merges)) == {list}:
+        with suppress(TypeError):
+            return list(map(" ".join, merges))  # the usual case, four times as fast
+    return [" ".join(map(str, merge)) if isinstance(merge, list) else merge for merge in merges]
 
 
 def _plain(part: Any) -> Any:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -48,6 +52,7 @@ class Recipe:
     issues: list[Issue]
     _library: Reference | None = field(default=None, repr=False)
     _kernel: NativeEngine | None = field(default=None, repr=False)
+    _spare_encoders: list[Encoder] = field(default_factory=list, repr=False)
 
     @property
     def engine_version(self) -> EngineVersion:
@@ -63,12 +68,21 @@ class Recipe:
 
     def encoder(self) -> Encoder:
         """One for each thread. The tables behind them are shared."""
+        with suppress(IndexError):
+            return self._spare_encoders.pop()
         engine = self.library() if self.pipeline is None else self.kernel(self.pipeline)
         return engine.encoder(self.vocabulary.dtype, self.vocabulary.bos_id, self.vocabulary.eos_id)
 
     def difference(self, text: str, ids: list[int]) -> str | None:
         """Says how an encoder's ids for a text depart from those of `tokenizers`, if they do."""
         return agreement.difference(self.library(), self.vocabulary, text, ids)
+
+    def probe(self, texts: list[str]) -> str | None:
+        """The first difference on these texts."""
+        encoder = self.encoder()
+        ids = agreement.ids_of_each(encoder, Strings.of([text.encode() for text in texts]))
+        self._spare_encoders.append(encoder)  # setting up its caches takes as long as encoding 10 MB
+        return next(filter(None, map(self.difference, texts, ids)), None)
 
     def library(self) -> Reference:
         with _engine_lock:
@@ -84,7 +98,7 @@ class Recipe:
             return self._kernel
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_library": None, "_kernel": None}
+        return {**vars(self), "_library": None, "_kernel": None, "_spare_encoders": []}
 
 
 def check_options(tokenizer: object, settings: Settings) -> None:
@@ -95,6 +109,19 @@ def check_options(tokenizer: object, settings: Settings) -> None:
         )
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A parsed tokenizer.json is up to a million objects, which the collector would walk again and again."""
+    if was_enabled := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> Recipe:
     if engine not in ENGINES:
         raise bad_argument("--engine", engine, ", ".join(ENGINES))
@@ -105,42 +132,30 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
         why = "it has BPE dropout, so its ids are random"
         raise unusable(files.name, why, 'set "dropout" to null in its tokenizer.json')
     library = Reference(files.data, files.name, parse_special=settings.parse_special)
-    ids = library.vocabulary()
-    if not ids:
-        raise unusable(files.name, "its vocabulary is empty")
+    pipeline, engine_issue = _choose_engine(files, settings, engine)
+    with ThreadPoolExecutor(1) as meanwhile:  # the kernel makes its tables without the GIL
+        kernel = meanwhile.submit(lambda: NativeEngine(pipeline) if pipeline else None)
+        if not (ids := library.vocabulary()):
+            raise unusable(files.name, "its vocabulary is empty")
+        chosen = {}
+        if settings.bos:
+            chosen["bos"] = special.choose("bos", settings.bos_token, files, ids)
+        if settings.eos:
+            chosen["eos"] = special.choose("eos", settings.eos_token, files, ids)
+        vocabulary = _vocabulary(files, settings, ids, chosen)
+        strays = Strays.of(files, ids, vocabulary, parse_special=settings.parse_special)
 
-    chosen = {}
-    if settings.bos:
-        chosen["bos"] = special.choose("bos", settings.bos_token, files, ids)
-    if settings.eos:
-        chosen["eos"] = special.choose("eos", settings.eos_token, files, ids)
-    size = max(ids.values()) + 1
-    if settings.dtype and size > 1 << 8 * np.dtype(settings.dtype).itemsize:
-        raise bad_argument("dtype", settings.dtype, f"wide enough for the id {size - 1:,}")
-    vocabulary = Vocabulary(
-        name=files.name,
-        fingerprint=fingerprint(files.spec, ids),
-        size=size,
-        dtype="uint16" if size <= 1 << 16 and settings.dtype != "uint32" else "uint32",
-        eos_id=chosen["eos"].id if settings.eos else None,
-        bos_id=chosen["bos"].id if settings.bos else None,
-        encoder="fewest-tokens"
-        if settings.fewest_tokens
-        else "pruned"
-        if is_pruned(files.spec)
-        else "standard",
-    )
     config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     config |= {FEWEST_KEY: True} if settings.fewest_tokens else {}
     config |= {f"{role}_token": choice.token for role, choice in chosen.items()}
     stored = {names.TOKENIZER: files.data, names.TOKENIZER_CONFIG: json.dumps(config, indent=1).encode()}
 
-    pipeline, engine_issue = _choose_engine(files, settings, engine)
     issues = [engine_issue, *(issue for choice in chosen.values() for issue in choice.issues)]
     issues += ([] if settings.bos else special.bos_left_out(files)) + coverage.dropped_text(files)
-    strays = Strays.of(files, ids, vocabulary, parse_special=settings.parse_special)
-    recipe = Recipe(vocabulary, stored, settings.parse_special, pipeline, strays, issues, library)
-    if recipe.is_comparable and (difference := _probe(recipe, probe_texts(files.spec))):
+    recipe = Recipe(
+        vocabulary, stored, settings.parse_special, pipeline, strays, issues, library, kernel.result()
+    )
+    if recipe.is_comparable and (difference := recipe.probe(probe_texts(files.spec))):
         document = f"the probe text for {files.name}"
         if agreement.IS_BINDING:
             raise agreement.error(document, difference)
@@ -148,9 +163,22 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     return recipe
 
 
-def _probe(recipe: Recipe, texts: list[str]) -> str | None:
-    ids = agreement.ids_of_each(recipe.encoder(), Strings.of([text.encode() for text in texts]))
-    return next(filter(None, map(recipe.difference, texts, ids)), None)
+def _vocabulary(
+    files: TokenizerFiles, settings: Settings, ids: dict[str, int], chosen: dict[str, special.Special]
+) -> Vocabulary:
+    size = max(ids.values()) + 1
+    if settings.dtype and size > 1 << 8 * np.dtype(settings.dtype).itemsize:
+        raise bad_argument("dtype", settings.dtype, f"wide enough for the id {size - 1:,}")
+    by_merges = "pruned" if is_pruned(files.spec) else "standard"
+    return Vocabulary(
+        name=files.name,
+        fingerprint=fingerprint(files.spec, ids),
+        size=size,
+        dtype="uint16" if size <= 1 << 16 and settings.dtype != "uint32" else "uint32",
+        eos_id=chosen["eos"].id if settings.eos else None,
+        bos_id=chosen["bos"].id if settings.bos else None,
+        encoder="fewest-tokens" if settings.fewest_tokens else by_merges,
+    )
 
 
 def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tuple[Pipeline | None, Issue]:

@@ -86,8 +86,15 @@ def _reached_by_bpe(files: TokenizerFiles, ids: dict[str, int], wanted: set[int]
     )
     reached = {ids[token] for token in ordinary if token in ids}
     tokens = {token: number for token, number in model["vocab"].items() if number in wanted}
-    if tokens and not model.get("ignore_merges"):
-        made = {pair.replace(" ", "") if isinstance(pair, str) else "".join(pair) for pair in model["merges"]}
-        made.update(f"<0x{byte:02X}>" for byte in range(256))
+    if not model.get("ignore_merges"):
+        made = {f"<0x{byte:02X}>" for byte in range(256)}
+        if any(_has_halves(token, model["vocab"]) for token in tokens):  # seldom, and the merges are many
+            made.update(
+                pair.replace(" ", "") if isinstance(pair, str) else "".join(pair) for pair in model["merges"]
+            )
         tokens = {token: number for token, number in tokens.items() if len(token) == 1 or token in made}
     return reached | set(tokens.values())
+
+
+def _has_halves(token: str, vocab: dict[str, int]) -> bool:
+    return any(token[:cut] in vocab and token[cut:] in vocab for cut in range(len(token)))

@@ -40,7 +40,7 @@ class BuildJob(ReadingJob):
 class UnitWorker:
     def __init__(self, job: BuildJob) -> None:
         self._job = job
-        self._encoder = job.recipe.encoder()  # kept from unit to unit, for its caches
+        self._encoder: Encoder | None = None  # kept from unit to unit, for its caches
 
     def run(self, task: Task) -> Generator[Report, None, None]:
         try:
@@ -55,13 +55,15 @@ class UnitWorker:
 
     def _write_unit(self, task: Task) -> Generator[Report, None, None]:
         job = self._job
-        stop, sampler = task.start, Sampler(job.recipe, self._encoder)
+        # Not made at the start, where the driver would make every thread's in turn.
+        encoder = self._encoder = self._encoder or job.recipe.encoder()
+        stop, sampler = task.start, Sampler(job.recipe, encoder)
         writer = ShardWriter(job.build, job.settings, task.number, task.shard_number, task.start)
         batches = job.batches_ahead(task)
         with writer, closing(batches):
             for file, batch, bytes_read in batches:
                 sampler.see(batch, file)
-                documents = encode(self._encoder, job.recipe.strays, batch, file, job.settings)
+                documents = encode(encoder, job.recipe.strays, batch, file, job.settings)
                 for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
                     yield Report(bytes_read, committed, samples=sampler.take())
                 stop = Cursor(file, batch.end)

@@ -26,8 +26,12 @@ def seaweedfs(folder: Path) -> Iterator[None]:
     identity = {"name": "benchmark", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     with ExitStack() as held:  # all at once, so that no two are the same
-        names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-        ports = {n: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for n in names}
+        names = [
+            f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        ports = {
+            n: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for n in names
+        }
     command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-volume.max=1000"]
     command += ["-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024"]
     command += ["-s3", "-s3.port.iceberg=0", f"-s3.config={folder}/s3.json"]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,10 @@ class FilePart:
     stop: int
     done: int = 0  # places that the caller already has; a reader need not parse them
     max_record: int = DEFAULT_MAX_RECORD
+    stored: bytes | None = field(default=None, repr=False)  # the whole file, if it has been fetched
+
+    def open(self) -> BinaryIO:
+        return self.location.open(self.size, self.version) if self.stored is None else io.BytesIO(self.stored)
 
     def too_long(self, unit: str, number: int, other_fix: str = "mend the file") -> DataError:
         """`number` counts from 0: bytes of the content, or other units within this part."""

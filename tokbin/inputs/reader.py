@@ -18,7 +18,7 @@ def read_part(part: FilePart, settings: Settings) -> Generator[Batch, None, None
     name = kinds.format_of(part.location.name, settings)
     with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
         reader = importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
-    with part.location.open(part.size, part.version) as stored:
+    with part.open() as stored:
         for batch in reader.read(stored, part, settings):
             batch.position = batch.position or stored.tell()
             yield batch.since(part.done) if part.done else batch

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from tokbin.format.manifest import EMPTY
 from tokbin.format.plan import InputFile, Unit
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch, FilePart
 from tokbin.inputs.reader import read_part
-from tokbin.storage import Location
+from tokbin.storage import LocalPath, Location, concurrently
+from tokbin.storage.base import CONCURRENT_CALLS
 from tokbin.write.findings import nothing_usable
 from tokbin.write.read_ahead import read_ahead
 from tokbin.write.task import Task
 
 READ_AHEAD_BYTES = 6 << 20
+SMALL_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,11 @@ class ReadingJob:
     def batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
         """Each batch, with its file's number in the unit and the unit's bytes read so far."""
         bytes_before = sum(file.size for file in task.files[: task.start.file])
-        for number, file in enumerate(task.files[task.start.file :], task.start.file):
-            part = self.part(task.unit, file, task.start.place if number == task.start.file else 0)
+        parts = (
+            self.part(task.unit, file, 0 if later else task.start.place)
+            for later, file in enumerate(task.files[task.start.file :])
+        )
+        for number, part in enumerate(_with_small_ones_fetched(parts), task.start.file):
             fault, is_usable = None, part.done > 0 or part.stop - part.start < part.size
             for batch in read_part(part, self.settings):
                 is_usable = is_usable or len(batch.texts) > 0
@@ -48,7 +54,21 @@ class ReadingJob:
                 )
             if fault and not is_usable:
                 raise nothing_usable(str(part.location), fault, self.settings)
-            bytes_before += file.size
+            bytes_before += part.size
 
     def batches_ahead(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
         return read_ahead(self.batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
+
+
+def _with_small_ones_fetched(parts: Iterator[FilePart]) -> Iterator[FilePart]:
+    """Many at once, since a request to S3 takes as long as encoding several megabytes."""
+    while group := list(islice(parts, CONCURRENT_CALLS)):
+        remote = [part for part in group if not isinstance(part.location, LocalPath)]
+        small = [part for part in remote if part.size <= SMALL_FILE_BYTES]
+        fetched = dict(zip(small, concurrently(_content, small), strict=True))
+        yield from (replace(part, stored=fetched[part]) if part in fetched else part for part in group)
+
+
+def _content(part: FilePart) -> bytes:
+    with part.open() as stored:
+        return stored.read(part.size + 1)  # even of an empty file, whose version is thereby checked

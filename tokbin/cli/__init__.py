@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import pkgutil
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -14,38 +11,23 @@ import typer
 import tokbin
 from tokbin.cli import commands
 from tokbin.cli.console import Console, Interrupted, UsageError
+from tokbin.cli.tree import add_commands
 from tokbin.errors import Code, TokbinError, as_tokbin_error
 
-EVERY_COMMAND = "Every command takes --json, --no-color and --strict."
 
-app = typer.Typer(
-    rich_markup_mode=None,  # rich would double the time that --help takes
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-def _add_commands(group: typer.Typer, package: ModuleType) -> None:
-    """A module is a command, and a package a group of them."""
-    for _, name, is_package in pkgutil.iter_modules(package.__path__):
-        module = importlib.import_module(f"{package.__name__}.{name}")
-        if is_package:
-            inner = typer.Typer(rich_markup_mode=None, callback=_name_the_command, help=module.__doc__)
-            _add_commands(inner, module)
-            group.add_typer(inner, name=name)
-        else:
-            examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
-            group.command(name, epilog=f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}")(module.command)
+def make_app(words: Sequence[str] = ()) -> typer.Typer:
+    """With every command, unless the words begin with the name of one."""
+    app = typer.Typer(
+        callback=_root,
+        invoke_without_command=True,
+        rich_markup_mode=None,  # rich would double the time that --help takes
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    add_commands(app, commands, words)
+    return app
 
 
-def _name_the_command(context: typer.Context) -> None:
-    context.obj.command = f"{context.info_name} {context.invoked_subcommand}"
-
-
-_add_commands(app, commands)
-
-
-@app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -66,15 +48,13 @@ def _root(
 
 def run(arguments: Sequence[str]) -> int:
     if "_TOKBIN_COMPLETE" in os.environ:
-        app(prog_name="tokbin")  # answers the shell, and exits
-    arguments, flags = _take_common_flags(list(arguments))
+        make_app()(prog_name="tokbin")  # answers the shell, and exits
+    arguments, flags = _take_common_flags(list(arguments) or ["--help"])
     console = Console(json="--json" in flags, color="--no-color" not in flags, strict="--strict" in flags)
     error: TokbinError | None = None
     try:
-        command = typer.main.get_command(app)
-        with command.make_context(
-            "tokbin", arguments if arguments or flags else ["--help"], obj=console
-        ) as context:
+        command = typer.main.get_command(make_app(arguments))
+        with command.make_context("tokbin", arguments, obj=console) as context:
             command.invoke(context)
     except typer.Exit:
         pass

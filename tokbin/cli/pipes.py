@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from io import BufferedIOBase
+from contextlib import nullcontext
+from io import BufferedReader
 from typing import NamedTuple, cast
 
-from tokbin.cli.console import Console
+from tokbin.cli.console import Console, abandon_stdout
 from tokbin.errors import Code, DataError, Issue
 
 _BLOCK = 1 << 20
@@ -32,12 +31,7 @@ def warn(console: Console, issues: list[Issue]) -> None:
 def read_lines(path: str, *, whole: bool = False) -> Iterator[Lines]:
     """Gives the lines that have arrived, without waiting for more."""
     try:
-        with ExitStack() as stack:
-            file = (
-                cast(BufferedIOBase, sys.stdin.buffer)
-                if path == "-"
-                else stack.enter_context(open(path, "rb"))
-            )
+        with nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == "-" else open(path, "rb") as file:
             first, unfinished = 1, bytearray()
             while block := file.read1(_BLOCK):
                 unfinished += block
@@ -58,9 +52,8 @@ def write_lines(lines: list[str], end: bytes) -> bool:
     try:
         sys.stdout.buffer.write(b"".join(line.encode() + end for line in lines))
         sys.stdout.buffer.flush()
-    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
-        with suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        abandon_stdout()
         return False
     return True
 

@@ -1,1 +1,4 @@
-"""One module a command, named after it. Each has `command` and `EXAMPLES`, and imports the library lazily."""
+"""One module a command, named after it, with `EXAMPLES` and a `command` that takes the console first.
+
+`tokbin --help` imports them all, so they reach the library through `tokbin`, which imports it on first use.
+"""

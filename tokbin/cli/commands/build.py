@@ -3,13 +3,12 @@
 import shlex
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
-from tokbin.cli import options
 from tokbin.cli.console import Console
+from tokbin.cli.options import From, Reading, Running, Supplement
 from tokbin.cli.text import duration, size
-from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
 from tokbin.errors import bad_argument
 
 if TYPE_CHECKING:
@@ -23,26 +22,18 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
+    *,
     target: Annotated[
         str, Argument(metavar="TARGET", help="The source to write: a folder or s3:// address.")
     ],
-    inputs: options.From = None,
+    inputs: From = None,
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="A file, a folder, a Hub id or a tiktoken encoding.")
     ] = None,
-    split_pattern: SplitPattern = None,
-    special: Special = None,
-    field: options.Field = None,
+    supplement: Supplement,
+    reading: Reading,
     id_field: Annotated[str | None, Option(metavar="KEY", help="The field with a document's id.")] = None,
-    pattern: options.Pattern = None,
-    format: options.Format = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    keep_crlf: options.KeepCrlf = False,
-    quoting: options.Quoting = None,
-    max_record: options.MaxRecord = None,
-    max_skipped: options.MaxSkipped = None,
     bos: Annotated[bool, Option("--bos", help="Put BOS before each document.")] = False,
     no_eos: Annotated[bool, Option("--no-eos", help="Put no EOS after each document.")] = False,
     eos_token: Annotated[
@@ -67,7 +58,6 @@ def command(
     shard_size: Annotated[
         str | None, Option(metavar="SIZE", help="Close a shard here. [default: 512M]")
     ] = None,
-    unit_size: options.UnitSize = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with a stopped build, by its own settings.")
     ] = False,
@@ -81,52 +71,39 @@ def command(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Write nothing; estimate tokens, disk and time.")
     ] = False,
-    executor: options.Executor = "auto",
-    workers: options.Workers = None,
-    address: options.Address = None,
-    stall_seconds: options.StallSeconds = 600,
-    # tokbin 0.1.0's spellings.
+    running: Running,
+    # tokbin 0.1.0's spellings. --batch-docs is accepted, and has no effect.
     from_jsonl: Annotated[str | None, Option(hidden=True)] = None,
     from_txt: Annotated[str | None, Option(hidden=True)] = None,
     batch_docs: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None:
     """Tokenize files into a source. Running the same command again resumes it."""
-    console: Console = context.obj
     console.way_on = (
         f"finished shards are kept: run the same command, or tokbin build {shlex.quote(target)} --resume"
     )
     chosen: object = tokenizer
-    if split_pattern is not None or special:
+    if supplement.split_pattern is not None or supplement.special:
         from tokbin.tokenizer.files import fetch
 
-        chosen = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens(special))
+        chosen = fetch(tokenizer, **supplement.keywords())
     if repair:
         if dry_run or append or overwrite:
             raise bad_argument("--repair", repair, "given without --dry-run, --append or --overwrite")
         console.way_on = "run the same command again"
-        mended = tokbin.repair_source(target, chosen, workers=workers, observer=console.observe)
+        mended = tokbin.repair_source(target, chosen, workers=running.workers, observer=console.observe)
         console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [f"{target} is whole"])
         return
     for path, kind, glob in ((from_jsonl, "jsonl", "*.jsonl"), (from_txt, "text", "*.txt")):
         if path:
             if inputs:
                 raise bad_argument(f"--from-{glob[2:]}", path, "the only input")
-            inputs, format, pattern = [path], kind, pattern or glob
+            inputs, reading.format, reading.pattern = [path], kind, reading.pattern or glob
 
     result = tokbin.build(
         target,
         inputs or (),
         chosen,
-        field=field,
         id_field=id_field,
-        pattern=pattern,
-        format=format,
-        separator=separator and options.unescaped(separator),
-        encoding=encoding,
-        keep_crlf=keep_crlf or None,
-        quoting=quoting,
-        max_record=max_record,
-        max_skipped=max_skipped,
         bos=bos or None,
         eos=False if no_eos else None,
         eos_token=eos_token,
@@ -137,15 +114,12 @@ def command(
         split=split,
         valid=valid,
         shard_size=shard_size,
-        unit_size=unit_size,
         resume=resume,
         overwrite=overwrite,
         append=append,
         dry_run=dry_run,
-        executor=executor,
-        workers=workers,
-        address=address,
-        stall_seconds=stall_seconds,
+        **reading.keywords(),
+        **vars(running),
         strict=console.strict,
         observer=console.observe,
     )

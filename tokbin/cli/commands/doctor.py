@@ -1,14 +1,13 @@
 """tokbin doctor"""
 
-from typer import Context
-
 import tokbin
+from tokbin.cli.console import Console
 from tokbin.errors import Code, Issue
 
 EXAMPLES = ("tokbin doctor",)
 
 
-def command(context: Context) -> None:
+def command(console: Console) -> None:
     """Say what this installation can do, and how to add the rest."""
     report = tokbin.doctor()
     lines = [
@@ -17,8 +16,8 @@ def command(context: Context) -> None:
         *(f"{name}: {version or 'not installed'}" for name, version in report.packages.items()),
         *(f"for [{extra}]: {command}" for extra, command in report.missing_extras.items()),
     ]
-    context.obj.finish(report, lines)
+    console.finish(report, lines)
     if report.kernel is None and "build" not in report.missing_extras:
         message = "without the kernel, building is up to 100 times slower: install again with a C++ compiler"
-        context.obj.observe(Issue(Code.NO_KERNEL, "warning", message))
-    context.obj.check_strict()
+        console.observe(Issue(Code.NO_KERNEL, "warning", message))
+    console.check_strict()

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
+import tokbin
 from tokbin.cli.console import Console
 
 EXAMPLES = (
@@ -13,7 +14,7 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
     source: Annotated[str, Argument(metavar="SOURCE", help="The source: a folder or s3:// address.")],
     out: Annotated[str, Argument(metavar="OUT", help="The folder or s3:// address to write into.")],
     format: Annotated[
@@ -28,10 +29,7 @@ def command(
     ] = False,
 ) -> None:
     """Lay a source out for another trainer, without tokenizing again."""
-    from tokbin.manage.export import export_source
-
-    console: Console = context.obj
-    result = export_source(
+    result = tokbin.export_source(
         source,
         out,
         format,

@@ -3,32 +3,31 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context
+from typer import Argument
 
+from tokbin.cli.console import Console
 from tokbin.cli.overview import report
 from tokbin.cli.text import size, table
 
 if TYPE_CHECKING:
-    from tokbin.manage.inspect import CorpusInfo, SourceInfo
+    from tokbin import CorpusInfo, SourceInfo
 
 EXAMPLES = ("tokbin info corpus", "tokbin info corpus/web --json")
 BAR_WIDTH = 30
 
 
-def command(context: Context, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
+def command(console: Console, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
     """Describe the data, and remark on anything suspect."""
-    report(context.obj, path, _render, details=True)
+    report(console, path, _render, details=True)
 
 
 def _render(sources: "list[SourceInfo]", corpus: "CorpusInfo | None") -> Iterator[str]:
-    from tokbin.manage.remarks import train_tokens
-
     for source in sources:
         yield f"{source.name}: {source.state}"
         yield from (f"  {line}" for line in _describe(source))
         yield ""
     if corpus and corpus.mix:
-        sizes = {source.name: train_tokens(source) for source in sources}
+        sizes = {source.name: source.n_train_items for source in sources}
         total = sum(sizes.get(name, 0) for name in corpus.mix) or 1
         rows = [
             [name, f"{share:.2%}", f"{sizes.get(name, 0) / total:.2%}", f"{sizes.get(name, 0):,}"]

@@ -2,20 +2,21 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context
+from typer import Argument
 
+from tokbin.cli.console import Console
 from tokbin.cli.overview import report
 from tokbin.cli.text import size, table
 
 if TYPE_CHECKING:
-    from tokbin.manage.inspect import SourceInfo
+    from tokbin import SourceInfo
 
 EXAMPLES = ("tokbin ls corpus", "tokbin ls s3://bucket/corpus --json")
 
 
-def command(context: Context, path: Annotated[str, Argument(metavar="CORPUS")] = ".") -> None:
+def command(console: Console, path: Annotated[str, Argument(metavar="CORPUS")] = ".") -> None:
     """List a corpus's sources, with their states and sizes."""
-    report(context.obj, path, _render, details=False)
+    report(console, path, _render, details=False)
 
 
 def _render(sources: "list[SourceInfo]", _: object) -> list[str]:

@@ -3,8 +3,9 @@
 import sys
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
+import tokbin
 from tokbin.cli.console import Console
 from tokbin.cli.text import size
 
@@ -16,7 +17,7 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
     path: Annotated[str, Argument(metavar="PATH", help="A source, or a corpus with its mix.json.")],
     out: Annotated[
         str | None, Option(metavar="DIR", help="The folder for the pack; - is stdout. [default: beside PATH]")
@@ -27,11 +28,8 @@ def command(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier pack.")] = False,
 ) -> None:
     """Compress a source or a corpus, to move it."""
-    from tokbin.manage.packs.pack import pack_source
-
-    console: Console = context.obj
     try:
-        result = pack_source(
+        result = tokbin.pack_source(
             path,
             out,
             method=method,

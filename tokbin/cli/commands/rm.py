@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
-from tokbin.cli.console import UsageError
+from tokbin.cli.console import Console, UsageError
 from tokbin.cli.text import size
 from tokbin.errors import Code
 
@@ -13,7 +13,7 @@ EXAMPLES = ("tokbin rm corpus/web --yes",)
 
 
 def command(
-    context: Context,
+    console: Console,
     path: Annotated[str, Argument(metavar="SOURCE")],
     yes: Annotated[bool, Option("--yes", help="Confirm the deletion.")] = False,
     force: Annotated[bool, Option("--force", help="Even if a build seems to be running.")] = False,
@@ -23,5 +23,5 @@ def command(
         raise UsageError(
             Code.USAGE, f"{path} was not deleted", "it would be gone for good", "confirm with --yes"
         )
-    result = tokbin.remove_source(path, force=force, observer=context.obj.observe)
-    context.obj.finish(result, [f"removed {result.path}, {size(result.n_bytes)}"])
+    result = tokbin.remove_source(path, force=force, observer=console.observe)
+    console.finish(result, [f"removed {result.path}, {size(result.n_bytes)}"])

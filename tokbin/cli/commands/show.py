@@ -1,10 +1,12 @@
 """tokbin show"""
 
+import random
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
+from tokbin.cli.console import Console
 
 EXAMPLES = (
     "tokbin show corpus/web",
@@ -15,7 +17,7 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
     path: Annotated[str, Argument(metavar="SOURCE")],
     indexes: Annotated[
         list[int] | None, Argument(metavar="[DOCUMENT]...", help="[default: the first three]")
@@ -33,13 +35,11 @@ def command(
     ] = False,
 ) -> None:
     """Decode documents, and say where each came from."""
-    import random
-
     source = tokbin.read_source(path, split)
     if skipped:
         records = list(tokbin.skipped_records(path, split))
         listed = [f"{record.place}: {record.reason}: {record.detail}" for record in records]
-        context.obj.finish({"skipped": records}, listed or ["no record was skipped"])
+        console.finish({"skipped": records}, listed or ["no record was skipped"])
         return
     chosen = [*(indexes or ()), *random.sample(range(source.n_docs), min(at_random, source.n_docs))]
     shown = tokbin.show_documents(
@@ -53,4 +53,4 @@ def command(
         lines.append(f"--- document {origin.document}{name}: {document.n_tokens:,} tokens{place}")
         lines += (" ".join(map(str, document.ids)) if document.text is None else document.text).split("\n")
         lines += ["[...]"] * (len(document.ids) < document.n_tokens)
-    context.obj.finish({"documents": shown}, lines)
+    console.finish({"documents": shown}, lines)

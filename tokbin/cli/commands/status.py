@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context
+from typer import Argument
 
+from tokbin.cli.console import Console
 from tokbin.cli.overview import report
 from tokbin.cli.text import size
 
 if TYPE_CHECKING:
-    from tokbin.manage.inspect import SourceInfo
+    from tokbin import SourceInfo
 
 EXAMPLES = ("tokbin status corpus/web", "tokbin status s3://bucket/corpus")
 
 
-def command(context: Context, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
+def command(console: Console, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
     """Show how far a running or stopped build has come, from any machine."""
-    report(context.obj, path, _render, details=False)
+    report(console, path, _render, details=False)
 
 
 def _render(sources: "list[SourceInfo]", _: object) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
+import tokbin
 from tokbin.cli.console import Console
 from tokbin.cli.text import size
 
@@ -15,7 +16,7 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
     path: Annotated[str, Argument(metavar="PACK", help="A pack, - for stdin, or a plain source or corpus.")],
     into: Annotated[
         str | None, Option(metavar="DIR", help="The corpus that gets the sources. [default: beside PACK]")
@@ -28,11 +29,8 @@ def command(
     ] = False,
 ) -> None:
     """Verify a pack, then publish it. Running the same command again resumes."""
-    from tokbin.manage.packs.unpack import unpack_pack
-
-    console: Console = context.obj
     console.way_on = "verified files are kept: run the same command again"
-    result = unpack_pack(
+    result = tokbin.unpack_pack(
         path, into, name=name, overwrite=overwrite, strict=console.strict, observer=console.observe
     )
     counts = f"{result.n_files:,} files, {size(result.n_bytes)}"

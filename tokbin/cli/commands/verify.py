@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Context
+from typer import Argument
 
 import tokbin
 from tokbin.cli.console import Console
@@ -15,9 +15,8 @@ EXAMPLES = (
 )
 
 
-def command(context: Context, path: Annotated[str, Argument(metavar="SOURCE_CORPUS_OR_PACK")] = ".") -> None:
+def command(console: Console, path: Annotated[str, Argument(metavar="SOURCE_CORPUS_OR_PACK")] = ".") -> None:
     """Check every file against its SHA-256. Exits with 3 if any is damaged."""
-    console: Console = context.obj
     report = tokbin.verify_source(path, observer=console.observe)
     whole = [f"{report.path} is whole: {report.n_files:,} files, {size(report.n_bytes_checked)}"]
     console.finish(report, [f"{problem.file}: {problem.why}" for problem in report.problems] or whole)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
+from tokbin.cli.console import Console
 from tokbin.cli.text import size
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
     tokenizer: Annotated[
         str | None, Argument(metavar="[TOKENIZER]", help="[default: the one stored in --against]")
     ] = None,
@@ -32,10 +33,10 @@ def command(
 ) -> None:
     """List a tokenizer's traps, its engine, and its bytes a token on your text."""
     report = tokbin.check_tokenizer(
-        tokenizer, inputs or (), against=against, field=field, observer=context.obj.observe
+        tokenizer, inputs or (), against=against, field=field, observer=console.observe
     )
-    context.obj.finish(report, _lines(report))
-    context.obj.check_strict()
+    console.finish(report, _lines(report))
+    console.check_strict()
 
 
 def _lines(report: "TokenizerReport") -> Iterator[str]:

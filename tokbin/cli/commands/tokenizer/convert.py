@@ -3,10 +3,10 @@
 import shlex
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from tokbin.cli.console import Console
-from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
+from tokbin.cli.options import Supplement
 
 EXAMPLES = (
     "tokbin tokenizer convert cl100k_base tok/",
@@ -17,7 +17,8 @@ _MOST_SHOWN = 8
 
 
 def command(
-    context: Context,
+    console: Console,
+    *,
     tokenizer: Annotated[
         str, Argument(metavar="TOKENIZER", help="A file, a folder, a Hub id or a tiktoken encoding.")
     ],
@@ -26,16 +27,14 @@ def command(
         Literal["json", "folder", "tiktoken", "tbm", "pruned"] | None,
         Option(help="The format to write. [default: by OUT's name]"),
     ] = None,
-    split_pattern: SplitPattern = None,
-    special: Special = None,
+    supplement: Supplement,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are there.")] = False,
 ) -> None:
     """Write a tokenizer in another format, if that gives the same ids."""
     from tokbin.tokenizer.files import fetch
     from tokbin.tokenizer.formats.convert import convert
 
-    console: Console = context.obj
-    files = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens(special))
+    files = fetch(tokenizer, **supplement.keywords())
     result = convert(files, out, to=to, overwrite=overwrite)
     lines = [f"wrote {result.path}: {result.vocab_size:,} ids"]
     if result.split_pattern:

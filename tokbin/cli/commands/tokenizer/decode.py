@@ -3,12 +3,12 @@
 import re
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
 from tokbin.cli import pipes
 from tokbin.cli.console import Console
-from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
+from tokbin.cli.options import Supplement
 from tokbin.errors import Code, DataError, OutOfRangeError
 
 EXAMPLES = (
@@ -20,7 +20,8 @@ _ID = re.compile(rb"-?\d{1,20}")
 
 
 def command(
-    context: Context,
+    console: Console,
+    *,
     source: Annotated[str, Argument(metavar="TOKENIZER")],
     path: Annotated[
         str,
@@ -33,14 +34,10 @@ def command(
     skip_special_tokens: Annotated[
         bool, Option("--skip-special-tokens", help="Leave out the special tokens.")
     ] = False,
-    split_pattern: SplitPattern = None,
-    special: Special = None,
+    supplement: Supplement,
 ) -> None:
     """Turn each line of ids into text."""
-    console: Console = context.obj
-    tokenizer = tokbin.Tokenizer.load(
-        source, pattern=split_pattern, special_tokens=special_tokens(special) or None
-    )
+    tokenizer = tokbin.Tokenizer.load(source, **supplement.keywords())
     pipes.warn(console, tokenizer.issues)
 
     def decode(line: bytes, number: int) -> str:

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
 from tokbin.cli import pipes
 from tokbin.cli.console import Console
-from tokbin.cli.tokenizer_options import Special, SplitPattern, special_tokens
+from tokbin.cli.options import Supplement
 from tokbin.errors import Code, DataError
 
 EXAMPLES = (
@@ -17,7 +17,8 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
+    *,
     source: Annotated[str, Argument(metavar="TOKENIZER")],
     path: Annotated[
         str, Argument(metavar="[FILE]", help="UTF-8 text. [default: standard input]", show_default=False)
@@ -33,15 +34,12 @@ def command(
         bool, Option("--fewest-tokens", help="Spell each piece in the fewest tokens, and not by merging.")
     ] = False,
     engine: Annotated[Literal["auto", "native", "tokenizers"], Option()] = "auto",
-    split_pattern: SplitPattern = None,
-    special: Special = None,
+    supplement: Supplement,
 ) -> None:
     """Turn each line of text into a line of ids."""
-    console: Console = context.obj
     tokenizer = tokbin.Tokenizer.load(
         source,
-        pattern=split_pattern,
-        special_tokens=special_tokens(special) or None,
+        **supplement.keywords(),
         engine=engine,
         parse_special=parse_special,
         fewest_tokens=fewest_tokens or None,

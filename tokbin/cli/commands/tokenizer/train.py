@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import tokbin
-from tokbin.cli import options
 from tokbin.cli.console import Console
+from tokbin.cli.options import From, Reading, Running
 from tokbin.cli.text import duration, size
 
 EXAMPLES = (
@@ -17,10 +17,11 @@ EXAMPLES = (
 
 
 def command(
-    context: Context,
+    console: Console,
+    *,
     out: Annotated[str, Argument(metavar="OUT", help="The tokenizer to write: a folder or s3:// address.")],
     vocab_size: Annotated[int, Option(metavar="N", help="How many ids: bytes, tokens and special tokens.")],
-    inputs: options.From = None,
+    inputs: From = None,
     sample: Annotated[
         str | None, Option(metavar="SIZE", help="Count this much of the input, as 10G or 0.1.")
     ] = None,
@@ -48,23 +49,10 @@ def command(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the tokenizer, and counts of other inputs.")
     ] = False,
-    field: options.Field = None,
-    pattern: options.Pattern = None,
-    format: options.Format = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    keep_crlf: options.KeepCrlf = False,
-    quoting: options.Quoting = None,
-    max_record: options.MaxRecord = None,
-    max_skipped: options.MaxSkipped = None,
-    unit_size: options.UnitSize = None,
-    executor: options.Executor = "auto",
-    workers: options.Workers = None,
-    address: options.Address = None,
-    stall_seconds: options.StallSeconds = 600,
+    reading: Reading,
+    running: Running,
 ) -> None:
     """Train a BPE or Pruned BPE vocabulary. Running the same command again resumes it."""
-    console: Console = context.obj
     console.way_on = "finished counts are kept: run the same command again"
     result = tokbin.train_tokenizer(
         out,
@@ -78,20 +66,8 @@ def command(
         sample=sample,
         checkpoint=checkpoint,
         overwrite=overwrite,
-        field=field,
-        pattern=pattern,
-        format=format,
-        separator=separator and options.unescaped(separator),
-        encoding=encoding,
-        keep_crlf=keep_crlf or None,
-        quoting=quoting,
-        max_record=max_record,
-        max_skipped=max_skipped,
-        unit_size=unit_size,
-        executor=executor,
-        workers=workers,
-        address=address,
-        stall_seconds=stall_seconds,
+        **reading.keywords(),
+        **vars(running),
         strict=console.strict,
         observer=console.observe,
     )

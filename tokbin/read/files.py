@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tokbin.errors import Code, MissingFileError, StorageError, damaged
@@ -75,39 +76,46 @@ class PreadFiles:
         return [self._files[file].read(start, stop) for file, start, stop in ranges]
 
 
+@dataclass(slots=True)
+class _Request:
+    file: int
+    start: int
+    stop: int
+    indexes: list[int]  # of the ranges that it serves
+
+
 class RemoteFiles:
     def __init__(self, describe: Describe) -> None:
         self._describe = describe
 
     def read(self, ranges: Ranges) -> list[Buffer]:
-        """Ranges that lie close together share a request."""
-        requests: list[list[Any]] = []  # file, start, stop, and the indexes of its ranges
-        for index in sorted(range(len(ranges)), key=ranges.__getitem__):
-            file, start, stop = ranges[index]
-            last = requests[-1] if requests else None
-            if (
-                last
-                and last[0] == file
-                and start - last[2] <= LARGEST_GAP
-                and stop - last[1] <= LARGEST_REQUEST
-            ):
-                last[2] = max(last[2], stop)
-                last[3].append(index)
-            else:
-                requests.append([file, start, stop, [index]])
         pieces: list[Buffer] = [b""] * len(ranges)
 
-        def fetch(request: list[Any]) -> None:
-            file, start, stop, indexes = request
-            path, size = self._describe(file)
+        def fetch(request: _Request) -> None:
+            path, size = self._describe(request.file)
             with _expected(path):
-                data, found = path.read_range(start, stop)
+                data, found = path.read_range(request.start, request.stop)
             _check_size(path, found, size)
-            for index in indexes:  # copied out, so that the gaps are freed
-                pieces[index] = data[ranges[index][1] - start : ranges[index][2] - start]
+            for index in request.indexes:  # copied out, so that the gaps are freed
+                _, start, stop = ranges[index]
+                pieces[index] = data[start - request.start : stop - request.start]
 
-        concurrently(fetch, requests)
+        concurrently(fetch, _requests_for(ranges))
         return pieces
+
+
+def _requests_for(ranges: Ranges) -> list[_Request]:
+    """Ranges that lie close together share one."""
+    requests: list[_Request] = []
+    for index in sorted(range(len(ranges)), key=ranges.__getitem__):
+        file, start, stop = ranges[index]
+        last = requests[-1] if requests and requests[-1].file == file else None
+        if last and start - last.stop <= LARGEST_GAP and stop - last.start <= LARGEST_REQUEST:
+            last.stop = max(last.stop, stop)
+            last.indexes.append(index)
+        else:
+            requests.append(_Request(file, start, stop, [index]))
+    return requests
 
 
 class _OpenFile:

@@ -56,10 +56,8 @@ class Loader:
         prefetch_bytes: SupportsIndex = 64 << 20,
         state: Mapping[str, Any] | None = None,
     ) -> None:
-        self.block_size, self.batch_size = (
-            whole("block_size", block_size, 1),
-            whole("batch_size", batch_size, 1),
-        )
+        self.block_size = whole("block_size", block_size, 1)
+        self.batch_size = whole("batch_size", batch_size, 1)
         self.rank, self.world_size = _place_in_world(rank, world_size)
         if self.batch_size % self.world_size:
             raise bad_argument("batch_size", batch_size, f"a multiple of the world size, {self.world_size}")
@@ -73,22 +71,24 @@ class Loader:
         marks = []
         for name, source in self._sources.items():
             source.check_holds(self.block_size + 1)
-            key = (
-                name if isinstance(data, Mixture) else ""
-            )  # a lone source's order does not follow its folder
+            # A lone source's order does not follow its folder's name.
+            key = name if isinstance(data, Mixture) else ""
             marks.append(SourceMark(key, name, source.fingerprint, (len(source) - 1) // self.block_size))
         keys = {mark.name: mark.key for mark in marks}
         phases = [
             Phase(step, self.batch_size, {keys[name]: share for name, share in weights[step].items()})
             for step in sorted(weights)
         ]
-        settings = (
-            whole("seed", seed),
-            self.block_size,
-            bool(shuffle),
-            whole("shuffle_block", shuffle_block, 1, 1 << 40),
+        self._as_made = State(
+            version=STATE_VERSION,
+            step=0,
+            seed=whole("seed", seed),
+            block_size=self.block_size,
+            shuffle=bool(shuffle),
+            shuffle_block=whole("shuffle_block", shuffle_block, 1, 1 << 40),
+            sources=marks,
+            phases=phases,
         )
-        self._as_made = State(STATE_VERSION, 0, *settings, marks, phases)
         self.shuffle, self.n_loads = bool(shuffle), 0
         self._adopt(self._as_made if state is None else self._as_made.resumed_from(state))
 
@@ -131,7 +131,6 @@ class Loader:
 
     def steps_for(self, epochs: float = 1) -> int:
         """The most steps that take no source past this many epochs."""
-
         epochs = positive("epochs", epochs)
 
         def is_past(step: int) -> bool:

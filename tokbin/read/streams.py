@@ -50,7 +50,7 @@ class Stream:
 
     def rows(self, starts: Positions, length: int) -> list[Buffer]:
         """Each window's bytes. Joining views copies them in one C loop, which beats any numpy gather."""
-        files = self._stops.searchsorted(starts, "right")
+        files = self.file_of(starts)
         offsets = (starts - self.starts[files]) * self._width
         size = length * self._width
         ranges = [(file, at, at + size) for file, at in zip(files.tolist(), offsets.tolist(), strict=True)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tokbin.errors import bad_argument
 from tokbin.manage.inspect import CorpusInfo, SourceInfo, inspect_corpus, inspect_source
-from tokbin.manage.inventory import is_source
+from tokbin.manage.inventory import is_plain_name, is_source
 from tokbin.manage.remove import Removal, clean_source
 from tokbin.manage.report import VerifyReport
 from tokbin.manage.verify import verify_source
@@ -64,6 +64,6 @@ class Dataset:
         return clean_source(source, force=force) if is_source(source) else Removal(source.public)
 
     def _source(self, name: str) -> Location:
-        if not isinstance(name, str) or not name or "/" in name or name.startswith("."):
+        if not isinstance(name, str) or not is_plain_name(name):
             raise bad_argument("a source's name", name, "one folder's name, not hidden")
         return self._root / name

@@ -14,8 +14,9 @@ from tokbin.format import names
 from tokbin.format.manifest import EMPTY
 from tokbin.format.meta import Meta, Vocabulary, find_meta
 from tokbin.format.mix import read_mix, shares_of
-from tokbin.format.plan import read_checked, read_plan
-from tokbin.manage.inventory import build_folders, is_source, manifests_of, source_names
+from tokbin.format.plan import read_plan
+from tokbin.manage.inventory import build_folders, is_source, manifests_of, read_tokenizer_file, source_names
+from tokbin.manage.remarks import on_corpus, on_source
 from tokbin.manage.report import Problem
 from tokbin.storage import Location, PathLike, concurrently, locate
 from tokbin.write.heartbeat import is_beating
@@ -71,6 +72,10 @@ class SourceInfo:
     problems: list[Problem] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)
 
+    @property
+    def n_train_items(self) -> int:
+        return sum(split.n_items for split in self.splits if split.name == "train")
+
 
 @dataclass
 class CorpusInfo:
@@ -88,8 +93,6 @@ def inspect(path: PathLike, *, details: bool = True) -> SourceInfo | CorpusInfo:
 
 
 def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
-    from tokbin.manage.remarks import on_corpus
-
     corpus = locate(root)
     found = source_names(corpus)
     if not found and not (isinstance(corpus.public, Path) and corpus.public.is_dir()):
@@ -97,8 +100,13 @@ def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
             Code.NOT_A_SOURCE, f"{corpus} is not a corpus", "there is no source there", "check the path"
         )
     sources = concurrently(lambda name: inspect_source(corpus / name, details=details), found)
-    totals = (sum(getattr(source, name) for source in sources) for name in ("n_items", "n_docs", "n_bytes"))
-    info = CorpusInfo(corpus.public, sources, next(totals), next(totals), next(totals))
+    info = CorpusInfo(
+        corpus.public,
+        sources,
+        n_items=sum(source.n_items for source in sources),
+        n_docs=sum(source.n_docs for source in sources),
+        n_bytes=sum(source.n_bytes for source in sources),
+    )
     try:
         info.mix = shares_of(read_mix(corpus)) if (corpus / names.MIX).stat() else None
     except ConfigError as error:
@@ -109,8 +117,6 @@ def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
 
 def inspect_source(path: PathLike, *, details: bool = True) -> SourceInfo:
     """Checks that the shards are there at their sizes. Only `verify` reads them."""
-    from tokbin.manage.remarks import on_source
-
     source = locate(path)
     if not is_source(source):
         raise ConfigError(
@@ -142,10 +148,8 @@ def _add_totals(info: SourceInfo, meta: Meta) -> None:
     info.n_skipped, info.skipped_by_reason = skipped.total(), dict(skipped)
     for name in meta.splits:
         columns = [build.splits[name] for build in meta.builds_of(name)]
-        tokens, documents = (
-            sum(sum(c.tokens) for c in columns),
-            [n for c in columns for n in c.documents if n],
-        )
+        tokens = sum(sum(column.tokens) for column in columns)
+        documents = [count for column in columns for count in column.documents if count]
         own = [build.skipped for build in meta.builds if next(iter(build.splits)) == name]
         n_skipped = sum(count for reasons in own for reason, count in reasons.items() if reason != EMPTY)
         info.splits.append(
@@ -185,9 +189,7 @@ def _add_details(info: SourceInfo, source: Location, meta: Meta) -> None:
     plans = [read_plan(source, build) for build in meta.builds]
     info.engines = list(dict.fromkeys(str(plan.engine) for plan in plans))
     for plan in plans[:1]:
-        config = read_checked(
-            source / plan.name / names.TOKENIZER_CONFIG, plan.tokenizer_files[names.TOKENIZER_CONFIG].sha256
-        )
+        config = read_tokenizer_file(source, plan, names.TOKENIZER_CONFIG)
         info.special_tokens = {
             key[:3]: token for key, token in json.loads(config).items() if key.endswith("_token")
         }

@@ -8,8 +8,19 @@ from tokbin.errors import Code, FormatError
 from tokbin.format import names
 from tokbin.format.manifest import Manifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
-from tokbin.format.plan import Plan, StoredFile, read_plan
+from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
 from tokbin.storage import Location, concurrently
+
+SCRATCH = "tokbin-scratch"
+
+
+def is_plain_name(name: str) -> bool:
+    return bool(name) and not name.startswith(".") and "/" not in name and "\0" not in name
+
+
+def is_build_file(name: str) -> bool:
+    """Whether tokbin writes a file under this path in a build's folder."""
+    return bool(names.BUILD_FILE_PATTERN.fullmatch(name)) or name.startswith(f"{SCRATCH}/")
 
 
 def build_folders(source: Location) -> list[str]:
@@ -19,7 +30,7 @@ def build_folders(source: Location) -> list[str]:
         if (folder / names.TOKENIZER).stat() and (folder / names.PLAN).stat():
             return True
         files = {entry.name for entry in folder.walk()} - {names.PLAN}
-        return bool(files) and all(map(names.BUILD_FILE_PATTERN.fullmatch, files))
+        return bool(files) and all(map(is_build_file, files))
 
     return [
         name for name in source.folders() if names.BUILD_PATTERN.fullmatch(name) and is_build(source / name)
@@ -64,6 +75,10 @@ def sources_at(path: Location) -> list[Location]:
 
 def manifests_of(source: Location, build: PublishedBuild) -> list[Manifest]:
     return concurrently(partial(read_manifest, source, build), range(len(build.shards)))
+
+
+def read_tokenizer_file(source: Location, plan: Plan, name: str) -> bytes:
+    return read_checked(source / plan.name / name, plan.tokenizer_files[name].sha256)
 
 
 def published_files(source: Location, meta: Meta) -> dict[str, StoredFile]:

@@ -50,7 +50,7 @@ def on_corpus(info: CorpusInfo) -> list[Issue]:
     if not info.mix:
         return []
     sources = {source.name: source for source in info.sources}
-    sizes = {name: train_tokens(source) for name, source in sources.items() if source.state == "complete"}
+    sizes = {name: source.n_train_items for name, source in sources.items() if source.state == "complete"}
     warnings = [
         f"mix.json names {name!r}, which has no finished train split"
         for name in info.mix
@@ -72,7 +72,3 @@ def on_corpus(info: CorpusInfo) -> list[Issue]:
     return [Issue(Code.SUSPECT, "warning", text) for text in warnings] + [
         Issue(Code.SUSPECT, "info", text) for text in remarks
     ]
-
-
-def train_tokens(source: SourceInfo) -> int:
-    return sum(split.n_items for split in source.splits if split.name == "train")

@@ -9,9 +9,10 @@ from pathlib import Path
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, MissingFileError
 from tokbin.format import names
 from tokbin.format.meta import find_meta
-from tokbin.manage.inventory import build_folders, has_lost_its_meta, sources_at
+from tokbin.manage.inventory import build_folders, has_lost_its_meta, is_build_file, sources_at
+from tokbin.manage.schema_1.meta import OldMeta, delete_files, delete_replaced, is_outdated, read_old_meta
 from tokbin.progress import Journal, Observer
-from tokbin.storage import Entry, Location, PathLike, locate
+from tokbin.storage import Location, PathLike, locate
 from tokbin.write.heartbeat import FRESH_SECONDS, is_beating
 
 
@@ -36,12 +37,10 @@ def clean_source(path: PathLike, *, force: bool = False) -> Removal:
             )
             raise IntegrityError(Code.DAMAGED_FILE, f"{source / names.META} is missing", why, fix)
     for source in sources:
-        try:
-            published = _published(source)
-        except FormatError as error:
-            if error.code != Code.OLD_SCHEMA:
-                raise
+        if is_outdated(source):
             continue
+        published = _published(source)
+        result.n_bytes += delete_replaced(source)
         result.n_abandoned_writes += source.discard_pending()
         for name in build_folders(source):
             if name in published:
@@ -55,12 +54,11 @@ def clean_source(path: PathLike, *, force: bool = False) -> Removal:
 
 def remove_source(path: PathLike, *, force: bool = False, observer: Observer | None = None) -> Removal:
     source = locate(path)
-    old_files = _old_files(source)
+    old_meta = _old_meta(source)
     _check_idle(source, force)
-    result = Removal(source.public, [source.public], sum(entry.size for entry in old_files))
-    builds = build_folders(source)
+    result, builds = Removal(source.public, [source.public]), build_folders(source)
     source.delete([names.META])
-    source.delete(entry.name for entry in old_files)
+    result.n_bytes = delete_replaced(source) + (delete_files(source, old_meta) if old_meta else 0)
     result.n_abandoned_writes = source.discard_pending()
     result.n_bytes += sum(_delete_build(source / name) for name in builds)
     source.prune()
@@ -70,21 +68,15 @@ def remove_source(path: PathLike, *, force: bool = False, observer: Observer | N
     return result
 
 
-def _old_files(source: Location) -> list[Entry]:
-    """Those of tokbin 0.1.0. Raises unless the path is a source: other tools have a meta.json too."""
+def _old_meta(source: Location) -> OldMeta | None:
+    """That of tokbin 0.1.0. Raises unless the path is a source: other tools have a meta.json too."""
     with suppress(IntegrityError):
-        try:
-            if find_meta(source)[0]:
-                return []
-        except FormatError as error:
-            if error.code != Code.OLD_SCHEMA:
-                raise
-            from tokbin.manage import schema_1
-
-            files = set(schema_1.read_old_meta(source)[0].files)
-            return [entry for entry in source.walk(depth=2) if entry.name in files]
+        if is_outdated(source):
+            return read_old_meta(source)[0]
+        if find_meta(source)[0]:
+            return None
     if build_folders(source):
-        return []
+        return None
     why = "it has no build, and no meta.json of tokbin's"
     raise FormatError(
         Code.NOT_A_SOURCE, f"{source} is not a source", why, "name one source; nothing was deleted"
@@ -116,7 +108,7 @@ def _withdraw(source: Location, name: str) -> bool:
 
 
 def _delete_build(build: Location) -> int:
-    entries = [entry for entry in build.walk(depth=2) if names.BUILD_FILE_PATTERN.fullmatch(entry.name)]
+    entries = [entry for entry in build.walk() if is_build_file(entry.name)]
     build.delete([names.PLAN])
     build.delete(entry.name for entry in entries if entry.name.endswith(".json"))
     build.delete(entry.name for entry in entries if not entry.name.endswith(".json"))

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tokbin.errors import Code, IntegrityError, needs_extra
 from tokbin.format import names, records
 from tokbin.format.manifest import Manifest, read_manifest
 from tokbin.format.meta import PublishedBuild, read_meta
-from tokbin.format.plan import InputFile, Plan, StoredFile, read_checked, read_plan
-from tokbin.manage.verify import Check
+from tokbin.format.plan import InputFile, Plan, read_plan
+from tokbin.manage.damage import Check, fault_in
+from tokbin.manage.scratch import scratch_in
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
-from tokbin.write.heartbeat import heartbeat
 from tokbin.write.task import Task
 from tokbin.write.thread_executor import usable_cpus
 
@@ -71,22 +72,14 @@ def _repair(
     for index, shard in enumerate(build.shards):
         if shard in shards:
             by_unit[names.unit_of(shard)].append(index)
-    # Named like a build, so that `clean` removes it after a crash.
-    staging = source / os.urandom(8).hex()
     recipe = prepare(
         stored_tokenizer(source, plan),
         plan.settings,
         "tokenizers" if plan.engine.name == "tokenizers" else "auto",
     )
-    job = BuildJob(staging, list(map(locate, plan.roots)), plan.settings, recipe)
-    try:
-        with heartbeat(staging):
-            concurrently(
-                lambda indexes: _remake(source, build, plan, job, indexes), by_unit.values(), workers
-            )
-    finally:
-        staging.delete([entry.name for entry in staging.walk()])
-        staging.prune()
+    with scratch_in(source / os.urandom(8).hex()) as scratch:
+        job = BuildJob(scratch, list(map(locate, plan.roots)), plan.settings, recipe)
+        concurrently(partial(_remake, source, build, plan, job), by_unit.values(), workers)
 
 
 def _remake(source: Location, build: PublishedBuild, plan: Plan, job: BuildJob, indexes: list[int]) -> None:
@@ -105,7 +98,7 @@ def _remake(source: Location, build: PublishedBuild, plan: Plan, job: BuildJob, 
         recorded = records.parse(Manifest, data, path).files if data else {}
         remade = {name: file for name, file in recorded.items() if manifest.files.get(name) == file}
         # Another release may word the skip log otherwise, which matters only if that is what was lost.
-        if not data or not all(_is_whole(folder / name, recorded[name]) for name in recorded.keys() - remade):
+        if not data or any(fault_in(folder / name, recorded[name]) for name in recorded.keys() - remade):
             inputs = ", ".join(map(plan.path_of, task.files[:3]))
             raise _cannot(path, f"{inputs} now gives other bytes than were recorded")
         for name, file in remade.items():
@@ -118,12 +111,6 @@ def _recorded_manifest(path: Location, remade: Manifest, sha256: str) -> bytes |
     without_counts = {name: value for name, value in vars(remade).items() if name != "counted"}
     spellings = [path.read() if path.stat() else b"", records.dump(remade), records.dump(without_counts)]
     return next((data for data in spellings if records.sha256(data) == sha256), None)
-
-
-def _is_whole(path: Location, file: StoredFile) -> bool:
-    with suppress(IntegrityError):
-        return read_checked(path, file.sha256) is not None
-    return False
 
 
 def _as_it_is_now(plan: Plan, file: InputFile) -> InputFile:

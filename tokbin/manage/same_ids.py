@@ -50,8 +50,6 @@ def compare(files: TokenizerFiles, location: Location, journal: Journal) -> Comp
             stored_tokenizer(location, plan).data, files.name, parse_special=unframed.parse_special
         )
         split = next(name for name in plan.settings.splits if name in build.splits)
-        if build not in meta.builds_of(split):
-            continue
         source, encoder = read_source(location, split), recipe.encoder()
         for number, text in _documents(source, build, plan, recipe, split):
             held = source.doc(number).tolist()

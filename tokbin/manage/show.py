@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokbin.format import names
-from tokbin.format.plan import read_checked, read_plan
+from tokbin.format.plan import read_plan
+from tokbin.manage.inventory import read_tokenizer_file
 from tokbin.read.origins import Origin
 from tokbin.read.source import Source
 from tokbin.storage import locate
@@ -28,10 +29,9 @@ def show_documents(
     if decode:
         from tokbin.tokenizer.reference import Reference
 
-        plan = read_plan(locate(source.path), source.meta.builds[0])
-        data = read_checked(
-            locate(source.path) / plan.name / names.TOKENIZER, plan.tokenizer_files[names.TOKENIZER].sha256
-        )
+        location = locate(source.path)
+        plan = read_plan(location, source.meta.builds[0])
+        data = read_tokenizer_file(location, plan, names.TOKENIZER)
         tokenizer = Reference(data, plan.vocabulary.name, parse_special=False)
     shown = []
     for index in indexes:

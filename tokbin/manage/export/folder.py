@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Self
 
 from tokbin.errors import Code, ConfigError, Issue, MissingFileError, TokbinError
 from tokbin.format import records
+from tokbin.manage.scratch import delete_folder
 from tokbin.progress import Journal
 from tokbin.storage import LocalPath, Location, concurrently
 
@@ -53,12 +53,12 @@ class Folder:
             journal.note(Issue(Code.EXPORT_REMARK, "warning", message))
 
     def __enter__(self) -> Self:
-        self._clear_staging()
+        delete_folder(self._staging)
         return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(TokbinError):  # the next export clears it, and this must not hide the first error
-            self._clear_staging()
+            delete_folder(self._staging)
 
     def write(self, name: str, pieces: Iterable[bytes | memoryview], expected_size: int = 0) -> None:
         staged, size = self._staging / str(len(self._staged)), 0
@@ -106,13 +106,6 @@ class Folder:
             if error.code != Code.DAMAGED_FILE:
                 raise
             raise self._occupied(f"its {name} is damaged", "remove the folder, or choose another") from None
-
-    def _clear_staging(self) -> None:
-        self._staging.discard_pending()
-        self._staging.delete([entry.name for entry in self._staging.walk(depth=1)])
-        if isinstance(self._staging, LocalPath):
-            with suppress(OSError):
-                os.rmdir(self._staging.path)
 
     def _occupied(self, why: str, fix: str) -> ConfigError:
         return ConfigError(Code.TARGET_EXISTS, f"cannot export into {self._path}", why, fix)

@@ -13,6 +13,7 @@ from tokbin.format import names, records
 from tokbin.format.meta import is_sealed, seal
 from tokbin.format.plan import StoredFile
 from tokbin.format.records import require
+from tokbin.manage.inventory import is_plain_name
 
 FORMAT, VERSION = "tokbin-pack", 2
 MANIFEST = "manifest.json"
@@ -90,10 +91,6 @@ def version_of(manifest: bytes, where: str) -> int:
         why = f"it has pack format {version}, and this release reads up to {VERSION}"
         raise FormatError(Code.NOT_A_PACK, f"{where} is in a newer format", why, "upgrade tokbin")
     return VERSION
-
-
-def is_plain_name(name: str) -> bool:
-    return bool(name) and not name.startswith(".") and "/" not in name and "\0" not in name
 
 
 def stays_inside(path: str) -> bool:

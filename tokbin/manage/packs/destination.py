@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import shutil
 from contextlib import suppress
-from pathlib import Path
 
 from tokbin.errors import (
     Code,
@@ -18,9 +16,11 @@ from tokbin.errors import (
 )
 from tokbin.format import names
 from tokbin.format.meta import Meta
-from tokbin.manage.packs.ahead import width_for
+from tokbin.manage.damage import fault_in
 from tokbin.manage.packs.chain import depth_in_chain
-from tokbin.manage.packs.contents import PIECE_BYTES, Contents
+from tokbin.manage.packs.contents import Contents
+from tokbin.manage.schema_1.meta import note_replacement
+from tokbin.manage.threads import width_for
 from tokbin.storage import LocalPath, Location, concurrently
 
 
@@ -31,9 +31,7 @@ class Destination:
         self.replaced: list[Location] = []
         in_builds = [path for path in contents.files if depth_in_chain(path)]
         self.builds = sorted({"/".join(path.split("/")[:2]) for path in in_builds})
-        self._listed = {
-            f"{build}/{entry.name}": entry for build in self.builds for entry in self.place(build).walk()
-        }
+        self._listed = self._list_builds()  # spares a request for each file that is absent
         found = concurrently(self._holds, in_builds, width_for(target))
         self.kept = {path for path, is_held in zip(in_builds, found, strict=True) if is_held}
 
@@ -59,10 +57,12 @@ class Destination:
 
     def publish(self) -> bool:
         """Says whether there was anything to publish."""
-        present = {f"{build}/{entry.name}" for build in self.builds for entry in self.place(build).walk()}
+        present = self._list_builds()
         for path in self._contents.files:
             if depth_in_chain(path) and path not in present:
                 raise _conflict(self.place(path), "it was removed")
+        for source in self.replaced:
+            note_replacement(source)
         for path in sorted(self._swaps, key=lambda path: path == names.MIX):  # mix.json names the sources
             data, token = self._swaps[path]
             if not self.place(path).swap(data, token) and self.place(path).read() != data:
@@ -73,14 +73,10 @@ class Destination:
         return bool(self._swaps)
 
     def _holds(self, path: str) -> bool:
-        entry, wanted = self._listed.get(path), self._contents.files[path]
-        if entry is None or entry.size != wanted.size:
-            return False
-        digest = hashlib.sha256()
-        with self.place(path).open(entry.size, entry.version) as file:
-            while data := file.read(PIECE_BYTES):
-                digest.update(data)
-        return digest.hexdigest() == wanted.sha256
+        return path in self._listed and not fault_in(self.place(path), self._contents.files[path])
+
+    def _list_builds(self) -> set[str]:
+        return {f"{build}/{entry.name}" for build in self.builds for entry in self.place(build).walk()}
 
 
 def in_the_way(place: Location) -> ConfigError:
@@ -88,16 +84,12 @@ def in_the_way(place: Location) -> ConfigError:
     return ConfigError(Code.TARGET_EXISTS, f"{place} exists", "it differs from the pack's", fix)
 
 
-def nearest_folder(target: Location) -> Path | None:
-    """The nearest that exists, on the disk that target is or will be on."""
-    if not isinstance(target, LocalPath):
-        return None
-    path = target.resolved().public
-    return next(folder for folder in (path, *path.parents) if folder.is_dir())
-
-
 def check_room(target: Location, n_bytes: int) -> None:
-    if (folder := nearest_folder(target)) and (free := shutil.disk_usage(folder).free) < n_bytes:
+    if not isinstance(target, LocalPath):
+        return
+    path = target.resolved().public
+    free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.is_dir())).free
+    if free < n_bytes:
         why = f"it needs {n_bytes:,} bytes, and {free:,} are free"
         fix = "free some space, or choose another disk with --into"
         raise StorageError(Code.DISK_FULL, f"no room to unpack into {target}", why, fix)

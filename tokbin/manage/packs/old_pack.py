@@ -10,6 +10,7 @@ from typing import Any
 
 from tokbin.format import records
 from tokbin.format.records import require
+from tokbin.manage.inventory import is_plain_name
 from tokbin.manage.packs import codec
 from tokbin.manage.packs.archives import Archive, Read
 from tokbin.manage.packs.contents import (
@@ -17,7 +18,6 @@ from tokbin.manage.packs.contents import (
     PIECE_BYTES,
     SUFFIXES,
     damaged_pack,
-    is_plain_name,
     stays_inside,
 )
 from tokbin.progress import Journal
@@ -51,6 +51,7 @@ class OldPack:
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
         self.contents = records.parse(OldContents, archive.manifest, f"{archive.label}/{MANIFEST}")
+        self.sha256 = records.sha256(archive.manifest)
         self.n_bytes = sum(file.n_bytes for file in self.contents.files)
 
     def files(self, journal: Journal) -> Iterator[tuple[str, Iterator[bytes]]]:

@@ -13,9 +13,9 @@ from tokbin.errors import Code, ConfigError, Issue, StorageError, bad_argument
 from tokbin.format import names
 from tokbin.format.mix import read_mix, shares_of
 from tokbin.manage.packs import codec, tar as tar_format
-from tokbin.manage.packs.ahead import ahead, behind, width_for
 from tokbin.manage.packs.contents import FOLDER_SUFFIX, MANIFEST, PIPE, SUFFIXES, TAR_SUFFIX, Contents
 from tokbin.manage.packs.supply import PlainSupply
+from tokbin.manage.threads import ahead, behind, width_for
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, locate
 from tokbin.storage.local import PENDING_SUFFIX, explained

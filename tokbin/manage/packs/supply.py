@@ -13,12 +13,12 @@ from tokbin.errors import Code, FormatError, IntegrityError, Issue, MissingFileE
 from tokbin.format import names, records
 from tokbin.format.meta import Meta, find_meta, read_meta
 from tokbin.format.plan import StoredFile
-from tokbin.manage.inventory import published_files, sources_at
+from tokbin.manage.inventory import is_plain_name, published_files, sources_at
 from tokbin.manage.packs import codec
-from tokbin.manage.packs.ahead import ahead, width_for
 from tokbin.manage.packs.archives import Archive
 from tokbin.manage.packs.chain import depth_in_chain
-from tokbin.manage.packs.contents import MANIFEST, PIECE_BYTES, Contents, Piece, damaged_pack, is_plain_name
+from tokbin.manage.packs.contents import MANIFEST, PIECE_BYTES, Contents, Piece, damaged_pack
+from tokbin.manage.threads import ahead, width_for
 from tokbin.progress import Journal
 from tokbin.storage import Location
 
@@ -88,7 +88,13 @@ class PackSupply(Supply):
 class PlainSupply(Supply):
     """A source or a corpus as it lies, but for builds that are replaced or unfinished."""
 
-    def __init__(self, path: Location, journal: Journal, method: str, level: int) -> None:
+    def __init__(
+        self,
+        path: Location,
+        journal: Journal,
+        method: str = codec.DEFAULT_METHOD,
+        level: int = codec.DEFAULT_LEVEL,
+    ) -> None:
         if not is_plain_name(path.name):
             raise bad_argument("the folder's name", path.name, "one that does not start with a dot")
         sources = sources_at(path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,17 +10,17 @@ from pathlib import Path
 
 from tokbin.errors import Code, Issue, TokbinError, bad_argument
 from tokbin.format import names
-from tokbin.manage.packs import codec
-from tokbin.manage.packs.ahead import behind
+from tokbin.manage.inventory import is_plain_name
 from tokbin.manage.packs.archives import is_pack, open_archive
 from tokbin.manage.packs.chain import Chain, depth_in_chain
-from tokbin.manage.packs.contents import MANIFEST, PIECE_BYTES, PIPE, is_plain_name, version_of
-from tokbin.manage.packs.destination import Destination, check_room, in_the_way, nearest_folder
+from tokbin.manage.packs.contents import MANIFEST, PIECE_BYTES, PIPE, version_of
+from tokbin.manage.packs.destination import Destination, check_room, in_the_way
 from tokbin.manage.packs.old_pack import OldPack
 from tokbin.manage.packs.supply import PackSupply, PlainSupply, Supply
+from tokbin.manage.scratch import scratch_in
+from tokbin.manage.threads import behind
 from tokbin.progress import Journal, Observer
 from tokbin.storage import LocalPath, Location, PathLike, PendingFile, concurrently, locate
-from tokbin.storage.local import explained
 from tokbin.write.heartbeat import heartbeat
 
 
@@ -64,7 +63,7 @@ def unpack_pack(
         return _receive(supply, target, overwrite, journal)
 
     if location and not is_pack(location):
-        return receive(PlainSupply(location, journal, *codec.choose(None, None)))
+        return receive(PlainSupply(location, journal))
     with open_archive(location) as archive:
         if version_of(archive.manifest, f"{archive.label}/{MANIFEST}") == 1:
             old = OldPack(archive)
@@ -141,20 +140,22 @@ def _migrate(old: OldPack, target: Location, overwrite: bool, journal: Journal) 
     from tokbin.manage.migrate import migrate_source  # it imports numpy, which nothing else here needs
 
     before = (target / names.META).stat()
-    near = nearest_folder(target.parent)  # /tmp is often too small
-    check_room(target if near else LocalPath(tempfile.gettempdir()), old.n_bytes * (2 if near else 1))
-    with explained(target), tempfile.TemporaryDirectory(prefix=".tokbin-unpack-", dir=near) as scratch:
-        folder = Path(scratch, target.name)
-        for path, pieces in old.files(journal):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / path).open("wb") as file:
-                file.writelines(pieces)
-        try:
-            migrate_source(folder, target, overwrite=overwrite)
-        except TokbinError as error:
-            if error.code == Code.TARGET_EXISTS:  # its advice names another command's flag
-                raise in_the_way(target) from None
-            raise
+    check_room(target, 2 * old.n_bytes)
+    try:
+        # Named after the pack, so that the next run takes over what a killed one left.
+        with scratch_in(target / old.sha256[:16]) as scratch:
+            for path, pieces in old.files(journal):
+                with (scratch / path).create() as file:
+                    for data in pieces:
+                        file.write(data)
+                    file.commit()
+            migrate_source(scratch, target, overwrite=overwrite)
+    except TokbinError as error:
+        if not target.folders():
+            target.prune()
+        if error.code == Code.TARGET_EXISTS:  # its advice names another command's flag
+            raise in_the_way(target) from None
+        raise
     changed = (target / names.META).stat() != before
     journal.note(Issue(Code.PACK_REMARK, "info", "tokbin 0.1.0 made this pack, so its source was migrated"))
     return UnpackResult(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tokbin.errors import IntegrityError
-from tokbin.manage.packs.archives import is_pack, open_archive
+from tokbin.manage.packs.archives import open_archive
 from tokbin.manage.packs.chain import Chain, depth_in_chain
 from tokbin.manage.packs.contents import MANIFEST, version_of
 from tokbin.manage.packs.old_pack import OldPack
@@ -11,8 +11,6 @@ from tokbin.manage.packs.supply import PackSupply
 from tokbin.manage.report import Problem, VerifyReport
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location
-
-__all__ = ["is_pack", "verify_pack"]
 
 
 def verify_pack(location: Location, observer: Observer | None = None) -> VerifyReport:

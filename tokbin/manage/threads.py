@@ -1,4 +1,4 @@
-"""Work on all cores, taken up in order, with only a few results in memory."""
+"""Streams of work on threads, with only a few results in memory at once."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ T = TypeVar("T")
 
 
 def width_for(location: Location | None) -> int:
+    """How many threads to put on files that lie there."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     waits_on_network = location is not None and not isinstance(location, LocalPath)
     return max(cores, 16) if waits_on_network else cores
 
 
 def ahead(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[Future[T]]:
+    """The jobs' futures, in order. Only a few are begun before they are asked for."""
     pool = ThreadPoolExecutor(width)
     queue: deque[Future[T]] = deque()
     try:

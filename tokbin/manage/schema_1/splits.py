@@ -1,78 +1,25 @@
-"""Reading a source that tokbin 0.1.0 wrote."""
+"""Reading the documents of an old source."""
 
 from __future__ import annotations
 
 import hashlib
 import io
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
-from tokbin.errors import Code, FormatError, MissingFileError, damaged
-from tokbin.format import names, records
+from tokbin.errors import MissingFileError, damaged
+from tokbin.format import names
 from tokbin.format.manifest import EMPTY, Skip
+from tokbin.manage.schema_1.meta import OldMeta, OldSplit
 from tokbin.native.strings import Strings, to_utf8
 from tokbin.storage import Location
 from tokbin.write.shard_files import Documents
 
-_SHARD_PATTERN = re.compile(r"\w+-\d+\.bin")
-_INDEXES = ("offsets.npy", "ids.jsonl", "ids.idx.npy", "skipped.jsonl")
 TOKENS_AT_ONCE = 4 << 20
 _EMPTY_CODE = "TB-D203"
-
-
-@dataclass(frozen=True)
-class OldShard:
-    name: str
-    n_bytes: int
-    sha256: str
-
-
-@dataclass(frozen=True)
-class OldSplit:
-    n_items: int
-    n_docs: int
-    shards: list[OldShard]
-
-
-@dataclass(frozen=True)
-class OldMeta:
-    tokbin_version: str
-    modality: str
-    dtype: str
-    vocab_size: int
-    tokenizer_id: str | None
-    eos_id: int | None
-    bos_id: int | None
-    splits: dict[str, OldSplit]
-
-    def __post_init__(self) -> None:
-        records.require(self.dtype in ("uint8", "uint16", "uint32"), f"ids cannot be {self.dtype}")
-        records.require(all(map(names.SPLIT_PATTERN.fullmatch, self.splits)), "a split's name is not a word")
-        shards = [shard for split in self.splits.values() for shard in split.shards]
-        records.require(
-            all(_SHARD_PATTERN.fullmatch(shard.name) for shard in shards), "a shard's name is not plain"
-        )
-
-    @property
-    def files(self) -> list[str]:
-        shards = [shard.name for split in self.splits.values() for shard in split.shards]
-        indexes = [f"{split}-{index}" for split in self.splits for index in _INDEXES]
-        return [*shards, *indexes, names.TOKENIZER, names.TOKENIZER_CONFIG]
-
-
-def read_old_meta(source: Location) -> tuple[OldMeta, bytes, str]:
-    data, token = (source / names.META).read_versioned()
-    meta = records.parse(OldMeta, data, source / names.META)
-    if meta.modality != "text":
-        raise FormatError(
-            Code.CANNOT_MIGRATE, f"cannot migrate {source}", f"it holds {meta.modality}", "keep 0.1.0 for it"
-        )
-    return meta, data, token
 
 
 def read_old_file(path: Location) -> bytes:

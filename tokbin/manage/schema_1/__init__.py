@@ -1,0 +1,1 @@
+"""Sources that tokbin 0.1.0 wrote."""

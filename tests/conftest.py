@@ -172,10 +172,21 @@ def cli(capsys):
     return call
 
 
+@pytest.fixture
+def printed(capsys):
+    """Runs a command that must succeed in this process, and gives its stdout."""
+    from tokbin.cli import run
+
+    def call(*arguments):
+        assert run(list(map(str, arguments))) == 0
+        return capsys.readouterr().out
+
+    return call
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory, tiny):
     """Three sources of several shards each, with mix.json naming two. Tests must not change it."""
-
     folder = tmp_path_factory.mktemp("mixed")
     for seed, (name, count) in enumerate({"web": 400, "code": 150, "books": 60}.items()):
         path = write_jsonl(folder / f"{name}.jsonl", make_texts(count, seed))
@@ -185,6 +196,11 @@ def corpus(tmp_path_factory, tiny):
 
 
 @pytest.fixture
-def mix(corpus):
+def own_corpus(corpus, tmp_path):
+    """A copy that the test may change."""
+    return shutil.copytree(corpus, tmp_path / "corpus")
 
+
+@pytest.fixture
+def mix(corpus):
     return tokbin.Mixture.from_config(corpus)

@@ -24,6 +24,7 @@ else:
     from backports import zstd
 
 ROOT = Path(__file__).parent.parent
+OLD = ROOT / "tests/data/tokbin-0.1"  # what that release wrote
 TOKBIN = [sys.executable, "-m", "tokbin"]
 WORDS = "the of and token shard river isn't we'll 1984 3.14 naïve Привет 雨の日 🙂 <|endoftext|>".split()
 WORDS += [*'{}\\",\n\t\u2028\x85\0', "\n\n", "  ", "\r\n"]
@@ -59,6 +60,23 @@ def upload(folder, address):
     for path in filter(Path.is_file, folder.rglob("*")):
         (locate(address) / str(path.relative_to(folder))).write(path.read_bytes())
     return address
+
+
+def stored_files(folder):
+    """Each file's bytes by its path, on any storage."""
+    root = locate(folder)
+    return {name: (root / name).read() for name in sorted(entry.name for entry in root.walk())}
+
+
+def versions(folder):
+    """These stay the same unless a file is written."""
+    return {entry.name: entry.version for entry in locate(folder).walk()}
+
+
+def flip_a_bit(path, seed=0):
+    data, rng = bytearray(path.read_bytes()), random.Random(seed)
+    data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+    path.write_bytes(data)
 
 
 @cache

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import traceback
 from itertools import islice
 from pathlib import Path
 
@@ -31,6 +32,14 @@ def no_stale_workers():
 
 def make(mix, **options):
     return Loader(mix, 16, 4, total_steps=30, **options)
+
+
+def refuses(data, words):
+    with pytest.raises(CompatibilityError, match=words) as refusal:
+        next(iter(data))
+    # The traceback holds the iterator in a cycle, and one that is collected so waits 5 s for each worker.
+    traceback.clear_frames(refusal.tb)
+    del refusal
 
 
 def seen(items):
@@ -99,8 +108,7 @@ def test_stateful_workers_refuse_other_weights(corpus, mix):
         LoaderDataset(make(Mixture(corpus, {"web": 1}))), batch_size=None, num_workers=2
     )
     other.load_state_dict(data.state_dict())
-    with pytest.raises(CompatibilityError, match="other weights"):
-        next(iter(other))
+    refuses(other, "other weights")
 
 
 def test_two_ranks_over_gloo_make_up_the_global_batch(corpus, expected):
@@ -120,7 +128,9 @@ def test_two_ranks_over_gloo_make_up_the_global_batch(corpus, expected):
         assert json.loads(printed.splitlines()[-1]) == [inputs for _, inputs in expected]
 
 
-def test_the_example_learns_and_resumes_to_the_same_losses(corpus, tmp_path):
+def test_the_example_learns_and_resumes_to_the_same_losses(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # on a busy machine, threads that spin cost minutes
+
     def train(checkpoint, *flags):
         script = [sys.executable, ROOT / "examples/train_tiny_gpt.py", corpus, "--steps=30", "--device=cpu"]
         printed = subprocess.check_output(
@@ -141,8 +151,7 @@ def test_iterating_again_never_repeats_shuffled_batches(mix, expected):
             LoaderDataset(make(mix)), batch_size=None, num_workers=2, persistent_workers=persistent
         )
         list(islice(data, 5))
-        with pytest.raises(CompatibilityError, match="would repeat"):
-            next(iter(data))
+        refuses(data, "would repeat")
     evaluation = DataLoader(LoaderDataset(make(mix, shuffle=False)), batch_size=None, num_workers=1)
     assert seen(evaluation) == seen(evaluation)
 

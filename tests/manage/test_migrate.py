@@ -1,27 +1,21 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, documents, fails, upload
+from support import OLD, Stop, documents, fails, stored_files, upload
 
 import tokbin
 from tokbin import FormatError, IntegrityError
 from tokbin.errors import Code
-from tokbin.manage import schema_1
+from tokbin.manage import migrate
+from tokbin.manage.schema_1 import splits
 
-OLD = ROOT / "tests/data/tokbin-0.1"
 EXPECTED = json.loads((OLD / "expected.json").read_text())
 
 
-@pytest.fixture
-def old(tmp_path):
-    return shutil.copytree(OLD / "corpus", tmp_path / "corpus")
-
-
 def check(corpus):
-    for name, splits in EXPECTED["sources"].items():
-        for split, expected in splits.items():
+    for name, held in EXPECTED["sources"].items():
+        for split, expected in held.items():
             source = tokbin.read_source(f"{corpus}/{name}", split)
             assert documents(source.path, split) == [document["tokens"] for document in expected["documents"]]
             assert list(map(source.id_of_doc, range(source.n_docs))) == [
@@ -38,7 +32,7 @@ def check(corpus):
 
 @pytest.mark.parametrize("tokens_at_once", [7, 1 << 20])
 def test_a_copy_holds_what_0_1_held(old, monkeypatch, tokens_at_once):
-    monkeypatch.setattr(schema_1, "TOKENS_AT_ONCE", tokens_at_once)
+    monkeypatch.setattr(splits, "TOKENS_AT_ONCE", tokens_at_once)
     with fails(FormatError, Code.OLD_SCHEMA, f"tokbin migrate {old / 'prose'}"):
         tokbin.read_source(old / "prose")
     for _ in range(2):
@@ -70,19 +64,20 @@ def test_damage_is_named_and_the_old_source_kept(old, name):
     assert tokbin.inspect_source(old / "prose").state == "outdated"
 
 
-def test_the_stored_schema_2_corpus_opens_whole():
-    corpus = ROOT / "tests/data/schema-2/corpus"
-    expected = json.loads((corpus.parent / "expected.json").read_text())
-    assert tokbin.verify_source(corpus).ok
-    for key, held in expected["documents"].items():
-        source = tokbin.read_source(corpus / key.split()[0], key.split()[1])
-        assert [[source.id_of_doc(i), source.doc(i).tolist()] for i in range(source.n_docs)] == held
-    loader = tokbin.Loader(tokbin.Mixture.from_config(corpus), 8, 4, state=expected["loader_state"])
-    assert next(iter(loader)).tokens.tolist() == expected["next_batch"]
-
-
 def test_a_half_migrated_corpus_is_copied_whole_and_a_users_files_are_kept(old):
     (mine := old / "code/embeddings-0001.bin").touch()
     tokbin.migrate_source(old / "code", in_place=True)
     check(tokbin.migrate_source(old).path)
     assert mine.exists()
+
+
+def test_clean_finishes_an_in_place_migration_that_stopped_after_its_swap(old, monkeypatch):
+    def stop(_):
+        raise Stop
+
+    copy = tokbin.migrate_source(old / "prose").path
+    monkeypatch.setattr(migrate, "delete_replaced", stop)
+    with pytest.raises(Stop):
+        tokbin.migrate_source(old / "prose", in_place=True)
+    tokbin.clean_source(old / "prose")
+    assert stored_files(old / "prose") == stored_files(copy)

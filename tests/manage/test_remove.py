@@ -1,8 +1,7 @@
 import os
-import shutil
 
 import pytest
-from support import ROOT, fails, stop_partway, write_bytes
+from support import fails, stop_partway, stored_files, write_bytes
 
 import tokbin
 from tokbin import ConfigError, FormatError, IntegrityError, ResumeError
@@ -65,8 +64,14 @@ def test_rm_deletes_only_sources_and_only_their_files(tmp_path, data, tiny, cli)
     assert cli("rm", tmp_path / "corpus/web")["exit_code"] == 2
     assert cli("rm", tmp_path / "corpus/web", "--yes")["exit_code"] == 0
     assert list((tmp_path / "corpus/web").iterdir()) == mine[:1] and all(path.exists() for path in mine)
-    tokbin.remove_source(shutil.copytree(ROOT / "tests/data/tokbin-0.1/corpus/prose", tmp_path / "old"))
-    assert not (tmp_path / "old").exists()
+
+
+def test_rm_deletes_a_source_of_0_1_and_clean_leaves_it(old):
+    before = stored_files(old / "prose")
+    assert tokbin.clean_source(old).n_bytes == 0 and stored_files(old / "prose") == before
+    del before["meta.json"]
+    assert tokbin.remove_source(old / "prose").n_bytes == sum(map(len, before.values()))
+    assert not (old / "prose").exists()
 
 
 def test_a_lost_meta_is_damage_and_its_build_is_not_cleaned_away(tmp_path, data, tiny):

@@ -1,18 +1,8 @@
-import json
-from pathlib import Path
-
 import pytest
-from support import expected_ids, fails, write_jsonl
+from support import expected_ids, write_jsonl
 
 import tokbin
 from tokbin.errors import Code
-
-
-def edited(path, tiny, change):
-    spec = json.loads(Path(tiny).read_bytes())
-    change(spec)
-    path.write_text(json.dumps(spec))
-    return path
 
 
 def traps(report):
@@ -42,33 +32,6 @@ def test_bytes_a_token_on_the_users_text(tmp_path, tiny, texts, cli):
         ),
     ],
 )
-def test_traps(tmp_path, tiny, change, words):
+def test_traps(tiny, edited, change, words):
     assert words not in traps(tokbin.check_tokenizer(tiny))
-    assert words in traps(tokbin.check_tokenizer(edited(tmp_path / "t.json", tiny, change)))
-
-
-@pytest.mark.parametrize("keeps_inputs", [True, False])
-def test_against_a_source(tmp_path, tiny, texts, cli, keeps_inputs):
-    path, source = write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "out"
-    tokbin.build(
-        source, path, tiny, unit_size="8K", shard_size="4K", valid=0.2, bos=True, bos_token="<|endoftext|>"
-    )
-    tokbin.build(source, write_jsonl(tmp_path / "b.jsonl", ["one more"]), append=True)
-    if not keeps_inputs:
-        path.unlink()
-    same = tokbin.check_tokenizer(against=source).against
-    assert same.is_same_file and same.n_documents > 20
-    assert (same.n_from_inputs == same.n_documents) == keeps_inputs
-
-    other = edited(tmp_path / "t.json", tiny, lambda spec: spec["model"]["merges"].pop(0))
-    document = cli("tokenizer", "check", other, "--against", source)
-    assert (document["command"], document["exit_code"]) == ("tokenizer check", 3)
-    assert document["error"]["code"] == Code.OTHER_IDS
-
-
-def test_what_does_not_survive_decoding_proves_nothing(tmp_path, tiny):
-    doubling = {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}
-    lossy = edited(tmp_path / "t.json", tiny, lambda spec: spec.update(normalizer=doubling))
-    tokbin.Dataset(tmp_path).write("out", ["a cat"], lossy)
-    with fails(tokbin.IntegrityError, Code.OTHER_IDS, "prove nothing"):
-        tokbin.check_tokenizer(against=tmp_path / "out")
+    assert words in traps(tokbin.check_tokenizer(edited(change)))

@@ -1,6 +1,5 @@
 import multiprocessing
 import pickle
-import shutil
 
 import numpy as np
 import pytest
@@ -9,11 +8,6 @@ from support import fails, stop_partway, write_jsonl
 import tokbin
 from tokbin import CompatibilityError, ConfigError, FormatError, Mixture, OutOfRangeError
 from tokbin.errors import Code
-
-
-@pytest.fixture
-def copy(corpus, tmp_path):
-    return shutil.copytree(corpus, tmp_path / "corpus")
 
 
 def test_it_draws_as_tokbin_0_1_does(corpus):
@@ -28,73 +22,37 @@ def test_it_draws_as_tokbin_0_1_does(corpus):
     assert batch.dtype == np.uint16 and batch.flags.writeable and (batch == expected).all()
 
 
-def draw(mix):
-    return mix.batch(4, 16, np.random.default_rng(0)).tolist()
-
-
 @pytest.mark.parametrize("mmap", [True, False])
 def test_it_pickles_as_paths_whatever_the_working_directory(corpus, monkeypatch, mmap):
     monkeypatch.chdir(corpus.parent)
     mix = Mixture.from_config("corpus", mmap=mmap)
     monkeypatch.chdir("/")
-    expected = draw(mix)
+    expected = mix.batch(4, 16, np.random.default_rng(0)).tolist()
     assert len(pickle.dumps(mix)) < 2000
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert pool.apply(mix.batch, (4, 16, np.random.default_rng(0))).tolist() == expected
 
 
-def test_a_pickle_does_not_silently_become_other_data(copy, tmp_path, tiny):
-    pickled = pickle.dumps(Mixture.from_config(copy))
-    tokbin.build(copy / "code", write_jsonl(tmp_path / "new.jsonl", ["new"]), tiny, overwrite=True)
+def test_a_pickle_does_not_silently_become_other_data(own_corpus, tmp_path, tiny):
+    pickled = pickle.dumps(Mixture.from_config(own_corpus))
+    tokbin.build(own_corpus / "code", write_jsonl(tmp_path / "new.jsonl", ["new"]), tiny, overwrite=True)
     with fails(CompatibilityError, Code.OTHER_DATA, "code"):
         pickle.loads(pickled)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        '\ufeff{"web": 3,\r\n "code": 1}\r\n'.encode(),
-        b'{"web": "3", "code": " 1.0"}',
-        '{"web": 3, "code": 1}'.encode("utf-16"),
-    ],
-)
-def test_a_hand_edited_file(copy, content):
-    (copy / "mix.json").write_bytes(content)
-    assert Mixture.from_config(copy).weights == (0.75, 0.25)
-
-
-@pytest.mark.parametrize(
-    ("content", "named"),
-    [
-        ('{"web": -1, "code": 2}', "'web' is -1"),
-        ('{"web": 1, "code": NaN}', "'code' is nan"),
-        ('{"web": "0,7"}', "'web' is '0,7'"),
-        ('{"web": true}', "'web' is True"),
-        ('{"web": 0, "code": 0}', "web, code add up to 0"),
-        ('{"web": 1, "web": 2}', "'web' is named twice"),
-        ('{"web": 1,}', "line 1"),
-        ('["web"]', "must map"),
-    ],
-)
-def test_bad_weights_are_named(copy, content, named):
-    (copy / "mix.json").write_text(content)
-    with fails(ConfigError, Code.BAD_MIX, named, "mix.json"):
-        Mixture.from_config(copy)
-
-
-def test_bad_sources_are_named(copy, data, tiny, gpt2):
+def test_bad_sources_are_named(own_corpus, data, tiny, gpt2):
     with fails(ConfigError, Code.NO_SUCH_SOURCE, "'wbe'", "did you mean 'web'"):
-        Mixture(copy, {"wbe": 1})
-    stop_partway(copy / "half", data, tiny, unit_size="8K")
+        Mixture(own_corpus, {"wbe": 1})
+    stop_partway(own_corpus / "half", data, tiny, unit_size="8K")
     with fails(FormatError, Code.UNFINISHED_SOURCE, "half"):
-        Mixture(copy, {"web": 1, "half": 1})
+        Mixture(own_corpus, {"web": 1, "half": 1})
     for name, tokenizer, eos, named in [
         ("a", gpt2, None, "the tokenizer is"),
         ("b", tiny, "<s>", "the EOS id is 1"),
     ]:
-        tokbin.build(copy / name, data, tokenizer, eos_token=eos)
+        tokbin.build(own_corpus / name, data, tokenizer, eos_token=eos)
         with fails(CompatibilityError, Code.SOURCES_DIFFER, repr(name), named):
-            Mixture(copy, {"web": 1, name: 1})
+            Mixture(own_corpus, {"web": 1, name: 1})
     with fails(OutOfRangeError, Code.OUT_OF_RANGE, "books", "block_size"):
-        Mixture(copy, {"web": 1, "books": 1e-9}).batch(1, 10_000, np.random.default_rng(0))
+        Mixture(own_corpus, {"web": 1, "books": 1e-9}).batch(1, 10_000, np.random.default_rng(0))

@@ -6,7 +6,7 @@ import random
 import tarfile
 
 import pytest
-from support import ROOT, fails
+from support import OLD, fails
 
 import tokbin
 from tokbin.errors import Code
@@ -19,7 +19,7 @@ from tokbin.manage.packs.unpack import unpack_pack
 from tokbin.manage.packs.verify import verify_pack
 from tokbin.storage import locate
 
-OLD_PACK = ROOT / "tests/data/tokbin-0.1/prose.tbpack.tar"
+OLD_PACK = OLD / "prose.tbpack.tar"
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from tokbin import native
+from tokbin.cpus import usable_cpus
 from tokbin.errors import install_command
 from tokbin.version import __version__
-from tokbin.write.thread_executor import usable_cpus
 
 EXTRAS = {
     "build": ("ray", "pyarrow", "tokenizers", "huggingface_hub", "isal"),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tokbin.cpus import usable_cpus
 from tokbin.errors import Code, IntegrityError, needs_extra
 from tokbin.format import names, records
 from tokbin.format.manifest import Manifest, read_manifest
@@ -19,7 +20,6 @@ from tokbin.manage.scratch import scratch_in
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, concurrently, locate
 from tokbin.write.task import Task
-from tokbin.write.thread_executor import usable_cpus
 
 with needs_extra("build", "--repair"):
     from tokbin.tokenizer.files import fetch

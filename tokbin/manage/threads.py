@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from tokbin.cpus import usable_cpus
 from tokbin.errors import TokbinError
 from tokbin.storage import LocalPath, Location
 from tokbin.storage.base import CONCURRENT_CALLS
@@ -18,9 +18,8 @@ T = TypeVar("T")
 
 def width_for(location: Location | None) -> int:
     """How many threads to put on files that lie there."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     waits_on_network = location is not None and not isinstance(location, LocalPath)
-    return max(cores, 16) if waits_on_network else cores
+    return max(usable_cpus(), 16 if waits_on_network else 1)
 
 
 def ahead(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[Future[T]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from tokbin.format.meta import read_meta
 from tokbin.format.plan import read_plan
 from tokbin.format.settings import Settings
 from tokbin.progress import Journal, Observer
-from tokbin.storage import Location, PathLike, locate
+from tokbin.storage import PathLike, as_list, locate
 
 with needs_extra("build", "checking a tokenizer"):
     from tokbin.inputs.batch import FilePart
@@ -64,7 +63,7 @@ def check_tokenizer(
         tokenizer = stored_tokenizer(source, read_plan(source, read_meta(source).builds[0]))
     journal, files = Journal(observer), fetch(tokenizer)
     loaded = Tokenizer.load(files)
-    paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else inputs
+    paths = as_list(inputs)
     texts = list(_sample(paths, Settings.given(settings), journal)) if paths else []
     if paths and not texts:
         why, fix = "the start of its files has no usable record", "check --from, --field and --encoding"

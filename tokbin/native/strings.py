@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +45,7 @@ class Strings:
         if not self.lengths[~mask].any():  # only empty ones go, so no byte need move
             return Strings(self.data, self.offsets[np.append(mask, True)])
         offsets = np.concatenate([[0], np.cumsum(self.lengths[mask])])
-        return Strings(self.joined[np.repeat(mask, self.lengths)], offsets)
+        return Strings(chosen_stretches(self.data, self.offsets, mask), offsets)
 
     def without_invalid(self) -> tuple[Strings, list[int]]:
         """With each string that is not UTF-8 made empty, and their indexes."""
@@ -73,6 +74,12 @@ class Strings:
             lengths[index], kept_from = len(new), self.offsets[index + 1]
         data = b"".join([*pieces, self.data[kept_from : self.offsets[-1]].data])
         return Strings(np.frombuffer(data, np.uint8), np.concatenate([[0], np.cumsum(lengths)]))
+
+
+def chosen_stretches(values: NDArray[Any], offsets: native.Offsets, mask: NDArray[np.bool_]) -> NDArray[Any]:
+    """Each values[offsets[i]:offsets[i + 1]] whose mask[i] is set, joined. Neighbours are copied as one."""
+    edges = offsets[np.flatnonzero(np.diff(mask, prepend=False, append=False))].reshape(-1, 2)
+    return np.concatenate([values[:0], *(values[start:stop] for start, stop in edges.tolist())])
 
 
 def to_utf8(text: str) -> tuple[bytes, int]:

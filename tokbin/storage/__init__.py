@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from tokbin.errors import bad_argument, needs_extra
 from tokbin.storage.base import Entry, Location, PendingFile, concurrently, without_password
 from tokbin.storage.local import LocalPath
 
-__all__ = ["Entry", "LocalPath", "Location", "PathLike", "PendingFile", "concurrently", "locate"]
+__all__ = ["Entry", "LocalPath", "Location", "PathLike", "PendingFile", "as_list", "concurrently", "locate"]
 
 PathLike: TypeAlias = "str | os.PathLike[str] | Location"
 
@@ -30,3 +31,10 @@ def locate(path: PathLike) -> Location:
         shown = without_password(text.partition("?")[0])  # a presigned URL's query is a secret too
         raise bad_argument("a path", shown, "a local path, or a str of the form s3://bucket/key")
     return LocalPath(os.path.expanduser(text))
+
+
+def as_list(paths: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
+    """For arguments that take one path or several."""
+    return (
+        [paths] if isinstance(paths, str | os.PathLike | Location) else [] if paths is None else list(paths)
+    )

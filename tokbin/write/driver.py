@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal, TypeAlias, overload
 
+from tokbin.cpus import usable_cpus
 from tokbin.errors import Code, Issue, bad_argument, damaged, needs_extra
 from tokbin.format.disagreement import Disagreement
 from tokbin.format.last_run import LastRun
@@ -16,7 +16,7 @@ from tokbin.format.meta import Meta, find_meta
 from tokbin.format.plan import Plan, read_plan
 from tokbin.format.settings import Settings, parse_size
 from tokbin.progress import Journal, Observer
-from tokbin.storage import Location, PathLike, concurrently, locate
+from tokbin.storage import Location, PathLike, as_list, concurrently, locate
 from tokbin.write import publisher
 from tokbin.write.choice import Choice, choose
 from tokbin.write.execution import STALL_SECONDS, Execution
@@ -24,7 +24,6 @@ from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import Shards, carry_over, committed_shards, unfinished_plans
 from tokbin.write.schedule import FaultLimitPassed, Schedule
-from tokbin.write.thread_executor import usable_cpus
 
 with needs_extra("build", "building a source"):
     from tokbin.tokenizer import agreement
@@ -82,7 +81,7 @@ def build(
         raise bad_argument("--append", append, "left out with --overwrite")
     if split_pattern is not None or special_tokens:
         tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
-    paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs)
+    paths = as_list(inputs)
     source = locate(target)
     meta, _ = find_meta(source)
     unfinished = unfinished_plans(source, meta)
@@ -127,6 +126,7 @@ def build(
         schedule = Schedule(choice.plan, shards, journal, max_skipped, spot_check)
         stats, ran_on = _run(job, schedule, spot_check, execution, max_skipped)
         journal.check_strict()
+        ran_until = time.monotonic()
         publisher.publish(source, choice.plan, schedule.shards)
     now = time.monotonic()
     return WriteResult.of(
@@ -137,7 +137,7 @@ def build(
         changed=True,
         executor=ran_on,
         seconds=now - began,
-        work_seconds=now - (schedule.started_at or now),
+        work_seconds=schedule.busy_seconds + now - ran_until,
         peak_worker_bytes=schedule.peak_bytes,
     )
 

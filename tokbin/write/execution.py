@@ -9,16 +9,18 @@ import sys
 from dataclasses import dataclass
 
 from tokbin import buffers
+from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
 from tokbin.storage import Location
 from tokbin.write.pool import Crew, Pool
 from tokbin.write.preflight import Preflight
 from tokbin.write.schedule import Schedule
 from tokbin.write.task import Job
-from tokbin.write.thread_executor import ThreadCrew, usable_cpus
+from tokbin.write.thread_executor import ThreadCrew
 
 EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
+MOST_THREADS = 8  # a worker holds the GIL for a tenth of its time, so more would wait for each other
 STALL_SECONDS = 600.0
 
 
@@ -49,20 +51,21 @@ class Execution:
                 buffers.free_idle()
 
         address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
-        if self.executor == "threads" or (self.executor == "auto" and not _wants_ray(address, schedule)):
+        local_cpus = min(self.workers or usable_cpus(), schedule.n_left)
+        wants_ray = self.executor == "auto" and _wants_ray(address, local_cpus, schedule.bytes_left)
+        if self.executor != "ray" and not wants_ray:
             run(ThreadCrew(job))
             return "threads"
         from tokbin.write.ray_executor import run_on_ray
 
-        local_cpus = min(self.workers or usable_cpus(), schedule.n_left)
         run_on_ray(
             job, Preflight.of(build, schedule.plan), None if address == "local" else address, local_cpus, run
         )
         return "ray"
 
 
-def _wants_ray(address: str | None, schedule: Schedule) -> bool:
+def _wants_ray(address: str | None, local_cpus: int, bytes_left: int) -> bool:
     if address or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
         return True
-    is_big = schedule.bytes_left >= BYTES_THAT_REPAY_RAY and schedule.n_left > 1
+    is_big = bytes_left >= BYTES_THAT_REPAY_RAY and local_cpus > MOST_THREADS
     return is_big and importlib.util.find_spec("ray") is not None

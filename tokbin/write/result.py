@@ -62,7 +62,7 @@ class WriteResult:
     engine: str
     executor: str | None = None
     seconds: float = 0.0
-    work_seconds: float = 0.0  # from the first unit handed out until published, so without start-up
+    work_seconds: float = 0.0  # on the units and on publishing, so without starting or stopping workers
     peak_worker_bytes: int = 0
 
     @classmethod

@@ -44,7 +44,8 @@ class Schedule:
         self.plan, self.shards, self.journal, self._spot_check = plan, shards, journal, spot_check
         self.n_records = self.n_faults = self.peak_bytes = 0
         self.first_fault: Fault | None = None
-        self.started_at: float | None = None
+        self.busy_seconds = 0.0  # from the first unit handed out to the latest report
+        self._started_at: float | None = None
         self._max_skipped = max_skipped
         self._open: dict[int, Report] = {}  # the latest word on each unit in hand
         self._attempts: Counter[int] = Counter()
@@ -78,8 +79,8 @@ class Schedule:
         """The largest unit that is waiting, moved past the shards that it has committed."""
         if not self._waiting:
             return None
-        if self.started_at is None:
-            self.started_at = time.monotonic()
+        if self._started_at is None:
+            self._started_at = time.monotonic()
             self.journal.advance(self._total_bytes - self.bytes_left, self._total_bytes)
         number = self._waiting.popleft()
         self._open[number] = Report()
@@ -89,6 +90,7 @@ class Schedule:
     def record(self, task: Task, report: Report) -> None:
         if self._spot_check:
             self._spot_check.judge(task.number, report.samples)
+        self.busy_seconds = time.monotonic() - (self._started_at or 0.0)
         before = self._open.pop(task.number)
         self.bytes_left -= report.bytes_read - before.bytes_read
         self.n_records += report.n_records - before.n_records

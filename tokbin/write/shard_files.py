@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokbin.format import names
 from tokbin.format.manifest import Cursor, Manifest, Skip, SplitCounts
 from tokbin.format.plan import StoredFile
-from tokbin.native.strings import Strings
+from tokbin.native.strings import Strings, chosen_stretches
 from tokbin.storage import Location, concurrently
 
 Counts = NDArray[np.int64]
@@ -57,8 +57,8 @@ class Documents:
     def where(self, mask: NDArray[np.bool_]) -> Documents:
         if mask.all():
             return self
-        lengths = np.diff(self.ends, prepend=0)
-        ids, ends = self.ids[np.repeat(mask, lengths)], np.cumsum(lengths[mask])
+        offsets = np.concatenate([[0], self.ends])
+        ids, ends = chosen_stretches(self.ids, offsets, mask), np.cumsum(np.diff(offsets)[mask])
         own_ids = None if self.own_ids is None else self.own_ids.where(mask)
         counts = {kind: each[mask] for kind, each in self.counts.items()}
         return Documents(

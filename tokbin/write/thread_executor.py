@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from tokbin.cpus import usable_cpus
 from tokbin.write.pool import Event
 from tokbin.write.task import STOP_SECONDS, Job, Report, Runner, Task
 
@@ -51,11 +50,3 @@ class ThreadCrew:
             worker.stop(0)
         for worker in busy:
             worker.stop(deadline - time.monotonic())
-
-
-def usable_cpus() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # a container's quota; "max" where there is none
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        count = min(count, -(-quota // period))
-    return count

@@ -50,9 +50,9 @@ if TYPE_CHECKING:
     from tokbin.read.mixture import Mixture as Mixture
     from tokbin.read.origins import Origin as Origin
     from tokbin.read.source import Source as Source, read_source as read_source
-    from tokbin.tokenizer.decoding import DecodeStream as DecodeStream
-    from tokbin.tokenizer.encoding import Encoding as Encoding
-    from tokbin.tokenizer.tokenizer import Tokenizer as Tokenizer
+    from tokbin.tokenizer.api.decoding import DecodeStream as DecodeStream
+    from tokbin.tokenizer.api.encoding import Encoding as Encoding
+    from tokbin.tokenizer.api.tokenizer import Tokenizer as Tokenizer
     from tokbin.vocab.train import TrainResult as TrainResult, train_tokenizer as train_tokenizer
     from tokbin.write.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
     from tokbin.write.driver import build as build
@@ -82,9 +82,9 @@ _MODULES = {
     "read.mixture": ["Mixture"],
     "read.origins": ["Origin"],
     "read.source": ["Source", "read_source"],
-    "tokenizer.decoding": ["DecodeStream"],
-    "tokenizer.encoding": ["Encoding"],
-    "tokenizer.tokenizer": ["Tokenizer"],
+    "tokenizer.api.decoding": ["DecodeStream"],
+    "tokenizer.api.encoding": ["Encoding"],
+    "tokenizer.api.tokenizer": ["Tokenizer"],
     "vocab.train": ["TrainResult", "train_tokenizer"],
     "write.config": ["ErrorPolicy", "WriterConfig"],
     "write.driver": ["build"],

@@ -5,7 +5,7 @@ import random
 import pytest
 from support import COMPRESSORS, fails, make_texts, write_bytes
 
-import tokbin.inputs.csv
+import tokbin.inputs.csv.reader
 from tokbin import ConfigError, DataError
 from tokbin.errors import Code
 from tokbin.format.manifest import RESPELLED_FIELD
@@ -133,7 +133,7 @@ def test_ids_respelled_columns_and_going_on(tmp_path):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_fast_path_and_the_batch_size_change_nothing(tmp_path, read, monkeypatch, seed):
-    rng, scan, outcomes = random.Random(seed), tokbin.inputs.csv.scan, set()
+    rng, scan, outcomes = random.Random(seed), tokbin.inputs.csv.reader.scan, set()
     for _ in range(50):
         separator, names = rng.choice(",\t"), rng.choice([["text"], ["id", "text"], ["text", "a", "b"]])
         fields = ["", "a", "é", "text", '""', '"b"', '"c""d"', '"e\n"', '"\r\n,\t"', '""""']
@@ -148,7 +148,7 @@ def test_the_fast_path_and_the_batch_size_change_nothing(tmp_path, read, monkeyp
         settings = {"quoting": rng.choice([None, None, "csv", "none"]), "keep_crlf": rng.random() < 0.3}
         results = []
         for fast_path, size in ((lambda *_: None, 5000), (scan, 5000), (scan, rng.randint(1, 20))):
-            monkeypatch.setattr(tokbin.inputs.csv, "scan", fast_path)
+            monkeypatch.setattr(tokbin.inputs.csv.reader, "scan", fast_path)
             monkeypatch.setattr(batch, "BATCH_BYTES", size)
             try:
                 results.append(read(path, **settings))

@@ -18,7 +18,7 @@ from tests.native.pipelines import BYTE_LEVEL, NFC
 from tests.tokenizer.library_cases import as_files, files_of, needs_0x, pruned
 from tokbin import Tokenizer
 from tokbin.errors import Code
-from tokbin.tokenizer import texts as runs
+from tokbin.tokenizer.api import text_runs as runs
 from tokbin.tokenizer.reference import IS_1X
 
 

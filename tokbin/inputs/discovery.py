@@ -13,7 +13,7 @@ from tokbin.format import kinds, names
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 from tokbin.inputs import bystanders
-from tokbin.inputs.company import doubts, some
+from tokbin.inputs.doubts import doubts, some
 from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, locate
 
 _MAGIC = re.compile(r"[*?\[]")

@@ -19,9 +19,9 @@ with needs_extra("build", "checking a tokenizer"):
     from tokbin.inputs.discovery import discover
     from tokbin.inputs.reader import read_part
     from tokbin.manage.same_ids import Comparison, compare
+    from tokbin.tokenizer.api.tokenizer import Tokenizer
+    from tokbin.tokenizer.api.traps import traps
     from tokbin.tokenizer.files import fetch
-    from tokbin.tokenizer.tokenizer import Tokenizer
-    from tokbin.tokenizer.traps import traps
     from tokbin.write.request import stored_tokenizer
 
 FILES_SAMPLED = 16

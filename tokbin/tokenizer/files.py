@@ -7,17 +7,17 @@ import re
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, locate
-from tokbin.tokenizer import saved
+from tokbin.tokenizer.api import saved_folder
 from tokbin.tokenizer.bundle import TokenizerFiles, unusable
 from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
 from tokbin.tokenizer.formats.assemble import SpecialTokens
 from tokbin.tokenizer.formats.published import CONFIG_FILES, MAIN_FILE, read_if_there
-from tokbin.tokenizer.formats.splits import NAMES
+from tokbin.tokenizer.formats.split_patterns import NAMES
 
 __all__ = ["CONFIG_FILES", "MAIN_FILE", "SpecialTokens", "TokenizerFiles", "fetch", "unusable"]
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
-_FILE_SUFFIXES = (".json", saved.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
+_FILE_SUFFIXES = (".json", saved_folder.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
 _BARE_FORMATS = (tbm, pruned_files, tiktoken_file)  # these hold no split pattern
 _SENTENCEPIECE = re.compile(rb"\n.\n.{1,40}\x15", re.DOTALL)  # a protobuf's first piece, up to its score
 
@@ -36,8 +36,8 @@ def fetch(
         raise bad_argument("revision", revision, "left out unless the tokenizer is a Hub id")
     if location:
         data = location.read()
-        if saved.is_compiled(location, data):
-            return _alone(saved.read(location, data).files, pattern, special_tokens)
+        if saved_folder.is_compiled(location, data):
+            return _alone(saved_folder.read(location, data).files, pattern, special_tokens)
         for form in _BARE_FORMATS:
             if form.recognises(location.name, data):
                 if pattern is None:

@@ -27,7 +27,7 @@ from tokbin.write.schedule import Schedule
 
 with needs_extra("build", "training a vocabulary"):
     from tokbin.inputs.discovery import discover
-    from tokbin.tokenizer.formats.splits import NAMES, family_of
+    from tokbin.tokenizer.formats.split_patterns import NAMES, family_of
     from tokbin.tokenizer.recognition.patterns import PATTERNS
     from tokbin.vocab import output
     from tokbin.vocab.counting import CountJob, count

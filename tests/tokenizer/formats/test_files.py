@@ -8,7 +8,7 @@ from tokbin.errors import Code
 from tokbin.tokenizer.files import TokenizerFiles, fetch
 from tokbin.tokenizer.formats.assemble import byte_level_spec
 from tokbin.tokenizer.formats.pruned_files import to_texts
-from tokbin.tokenizer.formats.splits import NAMES
+from tokbin.tokenizer.formats.split_patterns import NAMES
 
 TBM = "TinyBPE Model v1\n0\n97 98\n256 99\n"
 BYTE_LINES = "".join(f"{n}\t(-1, -1)\t{chr(n) if 32 <= n < 128 else bytes([n])!r}\t-1\n" for n in range(256))

@@ -8,7 +8,7 @@ from tokbin.errors import Code, ConfigError
 from tokbin.native.pipeline import Stage
 from tokbin.tokenizer import pruned
 from tokbin.tokenizer.formats.assemble import Merge
-from tokbin.tokenizer.formats.splits import NO_SPLIT, for_oniguruma
+from tokbin.tokenizer.formats.split_patterns import NO_SPLIT, for_oniguruma
 from tokbin.tokenizer.recognition import steps
 from tokbin.tokenizer.recognition.declined import Declined
 from tokbin.tokenizer.recognition.model import byte_alphabet, check_model

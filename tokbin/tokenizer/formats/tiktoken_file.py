@@ -11,7 +11,7 @@ from tokbin.tokenizer.bundle import TokenizerFiles
 from tokbin.tokenizer.formats import assemble, ranks
 from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
 from tokbin.tokenizer.formats.lines import check_bytes, damaged, numbered_lines
-from tokbin.tokenizer.formats.splits import TIKTOKEN_CL100K
+from tokbin.tokenizer.formats.split_patterns import TIKTOKEN_CL100K
 
 FORM = "a .tiktoken file"
 _START = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")

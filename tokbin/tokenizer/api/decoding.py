@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from tokbin.errors import Code, OutOfRangeError, bad_argument
+from tokbin.tokenizer.api.core import Core
+from tokbin.tokenizer.api.encoding import Encoding
 from tokbin.tokenizer.bundle import unusable
-from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.encoding import Encoding
 
 _BYTE_TOKEN = re.compile("<0x..>")
 

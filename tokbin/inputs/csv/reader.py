@@ -1,4 +1,4 @@
-"""CSV and TSV with a header. A quoted field may hold line ends, so a file is never split."""
+"""Cutting a CSV file into blocks, and giving each to the fast path or else to the row parser."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from tokbin.format.manifest import RESPELLED_FIELD
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
 from tokbin.inputs.content import content_of
-from tokbin.inputs.csv_header import read_header
-from tokbin.inputs.csv_rows import RowParser, Rows
-from tokbin.inputs.csv_scan import scan
+from tokbin.inputs.csv.header import read_header
+from tokbin.inputs.csv.rows import RowParser, Rows
+from tokbin.inputs.csv.scan import scan
 from tokbin.inputs.streams import chunks_of, stream_of, with_whole_crlf
 
 _ENDS_IN_CR = re.compile(rb'(?:[^"\r\n]|"[^"]*")++\r+[^\r\n]')  # as Excel for the Mac writes it

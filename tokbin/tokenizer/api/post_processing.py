@@ -10,9 +10,9 @@ import numpy as np
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.native import Ids
-from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.encoding import Encoding, Spans, Stretch
-from tokbin.tokenizer.template import Slot, slots_of
+from tokbin.tokenizer.api.core import Core
+from tokbin.tokenizer.api.encoding import Encoding, Spans, Stretch
+from tokbin.tokenizer.api.template import Slot, slots_of
 
 Side = Literal["left", "right"]
 
@@ -49,7 +49,7 @@ class _Row(NamedTuple):
     stretches: list[Stretch]
 
 
-class Layout:
+class PostProcessing:
     def __init__(self, core: Core, options: Options) -> None:
         for name, value in options.items():
             _check(name, value)

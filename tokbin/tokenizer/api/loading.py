@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tokbin.errors import Code, ConfigError
 from tokbin.format.settings import Settings
-from tokbin.tokenizer import pad, special
+from tokbin.tokenizer import special
+from tokbin.tokenizer.api import pad_token
+from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.bundle import TokenizerFiles
-from tokbin.tokenizer.core import Core
 from tokbin.tokenizer.recipe import prepare
 
 
@@ -25,7 +26,7 @@ def core_of(files: TokenizerFiles, engine: str, *, parse_special: bool) -> Core:
         return None
 
     vocabulary = replace(recipe.vocabulary, eos_id=choose("eos"), bos_id=choose("bos"))
-    pad_id, pad_issue = pad.choose(files, ids, vocabulary.eos_id)
+    pad_id, pad_issue = pad_token.choose(files, ids, vocabulary.eos_id)
     core = Core(
         source=replace(files),  # without the parsed JSON, which is several times its size
         vocabulary=vocabulary,

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import Any
 
 from tokbin.errors import Code, CompatibilityError, DependencyError
+from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.bundle import FEWEST_KEY
-from tokbin.tokenizer.core import Core
 
 # The rest of a config is for a model's own class, which may rebuild the pipeline and so change the ids.
 _KEPT = """chat_template model_max_length model_input_names padding_side truncation_side

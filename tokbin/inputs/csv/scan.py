@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokbin import native
-from tokbin.inputs.csv_rows import RowParser, Rows
+from tokbin.inputs.csv.rows import RowParser, Rows
 from tokbin.native.strings import Strings
 
 _QUOTE, _LF, _CR = b'"\n\r'

@@ -15,8 +15,8 @@ from tokbin.errors import bad_argument
 from tokbin.native import Ids
 from tokbin.native.strings import to_utf8
 from tokbin.storage import concurrently
-from tokbin.tokenizer import texts
-from tokbin.tokenizer.core import Core
+from tokbin.tokenizer.api import text_runs
+from tokbin.tokenizer.api.core import Core
 
 if TYPE_CHECKING:
     from tokbin.tokenizer.recipe import Encoder
@@ -27,10 +27,10 @@ Ends = NDArray[np.int64]
 # With more, the share of the work that holds the GIL sets the pace.
 USUAL_THREADS = 8
 
-_pools: weakref.WeakSet[Encoders] = weakref.WeakSet()
+_pools: weakref.WeakSet[EncoderPool] = weakref.WeakSet()
 
 
-class Encoders:
+class EncoderPool:
     """`keep` is given ids in a buffer that the next call overwrites, and must copy what it returns."""
 
     def __init__(self, core: Core) -> None:
@@ -41,7 +41,7 @@ class Encoders:
 
     def one(self, text: str, keep: Callable[[Ids], T]) -> T:
         if type(text) is not str:
-            texts.check(text)
+            text_runs.check(text)
         data = to_utf8(text)[0]
         if self._core.pipeline is None:  # spares the library's pool of threads
             return keep(np.array(self._core.library.encode_one(data.decode()), self._core.vocabulary.dtype))
@@ -56,15 +56,15 @@ class Encoders:
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise bad_argument("threads", threads, "a positive integer")
 
-        def encode(run: texts.Run) -> T:
-            strings = texts.utf8(run)
+        def encode(run: text_runs.Run) -> T:
+            strings = text_runs.utf8(run)
             encoder = self._borrow()
             try:
                 return keep(*encoder.encode(strings.data, strings.offsets))
             finally:
                 self._hand_back(encoder)
 
-        runs = texts.runs_of(batch)
+        runs = text_runs.runs_of(batch)
         # No thread outlives a call, so a fork loses none. `tokenizers` brings its own.
         width = min(threads or USUAL_THREADS, self._cores) if self._core.pipeline else 1
         return concurrently(encode, runs, width) if width > 1 else list(map(encode, runs))

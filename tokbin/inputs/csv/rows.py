@@ -1,4 +1,4 @@
-"""CSV, a row at a time. This defines the result; csv_scan.py takes the blocks on which it cannot differ.
+"""CSV, a row at a time. This defines the result; scan.py takes the blocks on which it cannot differ.
 
 Many files, TSV above all, are written with no quoting, and reading one as quoted loses its quotation marks
 and joins rows. So unless --quoting says which it is, the first row that fits only one reading decides.
@@ -18,7 +18,7 @@ import numpy as np
 
 from tokbin.errors import Code, DataError
 from tokbin.inputs.batch import FilePart, Places
-from tokbin.inputs.csv_header import Header
+from tokbin.inputs.csv.header import Header
 from tokbin.native.strings import Strings
 
 _CR = "\u0100"  # stands in for a CR that ends no line, which the csv module refuses; no byte decodes to it

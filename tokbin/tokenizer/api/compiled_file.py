@@ -21,8 +21,8 @@ from tokbin import native
 from tokbin.errors import Code, FormatError, IntegrityError, Issue
 from tokbin.format.meta import Vocabulary
 from tokbin.native.pipeline import AddedToken, Model, Pipeline, Stage
+from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.bundle import TokenizerFiles
-from tokbin.tokenizer.core import Core
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tokbin.errors import Code, CompatibilityError, ConfigError, Issue
 from tokbin.storage import Location, PathLike, locate
-from tokbin.tokenizer import compiled
-from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.for_transformers import config_of
+from tokbin.tokenizer.api import compiled_file
+from tokbin.tokenizer.api.core import Core
+from tokbin.tokenizer.api.for_transformers import config_of
 from tokbin.tokenizer.formats.published import MAIN_FILE
 
 SUFFIX = ".tokbin"
@@ -23,7 +23,7 @@ def write(core: Core, path: PathLike, overwrite: bool) -> Path | str:
     folder, config = locate(path), config_of(core)
     files = {MAIN_FILE: core.files.data, _CONFIG_FILE: json.dumps(config, indent=1).encode()}
     made_from = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    files[COMPILED_FILE] = compiled.dumps(core, {_CONFIG_FILE: config}, made_from)
+    files[COMPILED_FILE] = compiled_file.dumps(core, {_CONFIG_FILE: config}, made_from)
     # A model's own config holds more than this one does.
     for name in () if overwrite or (folder / COMPILED_FILE).stat() else (MAIN_FILE, _CONFIG_FILE):
         if (folder / name).stat() and (folder / name).read() != files[name]:
@@ -40,7 +40,7 @@ def find(source: object) -> tuple[Core | None, list[Issue]]:
         return None, []
     location = locate(source)
     if location.stat():
-        head, _ = location.read_range(0, len(compiled.MAGIC))
+        head, _ = location.read_range(0, len(compiled_file.MAGIC))
         return read(location, location.read()) if is_compiled(location, head) else None, []
     if not (file := location / COMPILED_FILE).stat():
         return None, []
@@ -51,7 +51,7 @@ def find(source: object) -> tuple[Core | None, list[Issue]]:
 
 
 def is_compiled(file: Location, data: bytes) -> bool:
-    return file.name.endswith(SUFFIX) or data.startswith(compiled.MAGIC)
+    return file.name.endswith(SUFFIX) or data.startswith(compiled_file.MAGIC)
 
 
 def opened(core: Core, path: str) -> Core:
@@ -59,12 +59,12 @@ def opened(core: Core, path: str) -> Core:
     try:
         _ = core.kernel
     except (ValueError, TypeError) as error:
-        raise compiled.damaged(path, f"the kernel refuses its tables: {str(error)[:100]}") from None
+        raise compiled_file.damaged(path, f"the kernel refuses its tables: {str(error)[:100]}") from None
     return core
 
 
 def read(file: Location, data: bytes) -> Core:
-    found = compiled.loads(data, str(file))
+    found = compiled_file.loads(data, str(file))
     # Under another name it is a copy, and the files beside it may be another tokenizer's.
     for name in (MAIN_FILE, _CONFIG_FILE) if file.name == COMPILED_FILE else ():
         other = file.parent / name

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.bundle import unusable
-from tokbin.tokenizer.core import Core
 
 
 class Slot(NamedTuple):

@@ -13,14 +13,14 @@ import numpy as np
 from tokbin.errors import Code, ConfigError, Issue, bad_argument
 from tokbin.native import Ids
 from tokbin.storage import PathLike
-from tokbin.tokenizer import decoding, for_transformers, saved
-from tokbin.tokenizer.core import Core
-from tokbin.tokenizer.encoders import Encoders, Ends
-from tokbin.tokenizer.encoding import Encoding
+from tokbin.tokenizer.api import decoding, for_transformers, saved_folder
+from tokbin.tokenizer.api.core import Core
+from tokbin.tokenizer.api.encoder_pool import EncoderPool, Ends
+from tokbin.tokenizer.api.encoding import Encoding
+from tokbin.tokenizer.api.offsets import Offsets
+from tokbin.tokenizer.api.post_processing import Options, Part, PostProcessing
+from tokbin.tokenizer.api.text_runs import as_list
 from tokbin.tokenizer.files import SpecialTokens, TokenizerFiles, fetch
-from tokbin.tokenizer.layout import Layout, Options, Part
-from tokbin.tokenizer.offsets import Offsets
-from tokbin.tokenizer.texts import as_list
 
 
 class Tokenizer:
@@ -29,7 +29,7 @@ class Tokenizer:
     def __init__(self, core: Core) -> None:
         if not isinstance(core, Core):
             raise bad_argument("the argument of Tokenizer", type(core), "given to Tokenizer.load instead")
-        self._core, self._encoders, self._offsets = core, Encoders(core), Offsets(core)
+        self._core, self._encoders, self._offsets = core, EncoderPool(core), Offsets(core)
 
     @classmethod
     def load(
@@ -44,13 +44,13 @@ class Tokenizer:
         fewest_tokens: bool | None = None,
     ) -> Tokenizer:
         """From whatever `tokbin build --tokenizer` takes. The last three arguments are build's flags too."""
-        core, issues = (None, []) if revision or pattern or special_tokens else saved.find(source)
+        core, issues = (None, []) if revision or pattern or special_tokens else saved_folder.find(source)
         if core and fewest_tokens is None:
             fewest_tokens = core.vocabulary.encoder == "fewest-tokens"
         made_for = core and core.pipeline and (core.parse_special, core.pipeline.model.takes_fewest)
         if core and made_for == (parse_special, fewest_tokens) and engine in ("auto", "native"):
-            return cls(saved.opened(core, str(source)))
-        from tokbin.tokenizer.loading import core_of
+            return cls(saved_folder.opened(core, str(source)))
+        from tokbin.tokenizer.api.loading import core_of
 
         files = (
             core.files
@@ -64,7 +64,7 @@ class Tokenizer:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path | str:
         """Writes tokenizer.json, tokenizer_config.json and tokenizer.tokbin, which `load` opens quickly."""
-        return saved.write(self._core, folder, overwrite)
+        return saved_folder.write(self._core, folder, overwrite)
 
     def to_transformers(self, **options: Any) -> Any:
         """A PreTrainedTokenizerFast with this pad token. The options go to its constructor."""
@@ -117,9 +117,9 @@ class Tokenizer:
         """With no options, the ids that a build stores between a document's BOS and EOS."""
         if pair is None and not options:
             return Encoding(self._encoders.one(text, np.ndarray.copy), self._core)
-        layout, texts = Layout(self._core, options), [text] if pair is None else [text, pair]
+        processing, texts = PostProcessing(self._core, options), [text] if pair is None else [text, pair]
         arrays = [self._encoders.one(each, np.ndarray.copy) for each in texts]
-        return layout.apply([self._parts(texts, arrays, options)])[0]
+        return processing.apply([self._parts(texts, arrays, options)])[0]
 
     __call__ = encode
 
@@ -135,11 +135,11 @@ class Tokenizer:
         has_pairs = not {tuple, list}.isdisjoint(map(type, items))
         if not (has_pairs or options):
             return [Encoding(array, self._core) for array in self._arrays(items, threads)]
-        layout = Layout(self._core, options)
+        processing = PostProcessing(self._core, options)
         groups = [item if type(item) in (tuple, list) and len(item) == 2 else [item] for item in items]
         flat = list(chain.from_iterable(groups))
         parts = iter(self._parts(flat, self._arrays(flat, threads), options))
-        return layout.apply([list(islice(parts, len(group))) for group in groups])
+        return processing.apply([list(islice(parts, len(group))) for group in groups])
 
     def encode_flat(
         self, texts: Any, *, bos: bool = False, eos: bool = False, threads: int | None = None

@@ -44,6 +44,7 @@ def make_texts(count, seed=0, longest=60):
 def write_bytes(path, data):
     """Compressed as the name says."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # writing over a file makes ext4 flush it, which takes ten times as long
     compress = COMPRESSORS.get(path.suffix.lower(), bytes)
     path.write_bytes(compress(data))
     return path

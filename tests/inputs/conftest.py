@@ -1,10 +1,12 @@
 from itertools import pairwise
 
 import pytest
+from support import write_bytes
 
 from tokbin.format.last_run import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import FilePart
+from tokbin.inputs.discovery import discover
 from tokbin.inputs.reader import read_part
 from tokbin.storage import locate
 
@@ -33,5 +35,17 @@ def read():
                 end = batch.end
             before += end
         return dict(sorted(records.items()))
+
+    return call
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """Writes files, and gives what is found in their folder."""
+
+    def call(files, **settings):
+        for name, data in files.items():
+            write_bytes(tmp_path / name, data)
+        return discover([tmp_path], Settings(**settings), None)
 
     return call

@@ -1,15 +1,10 @@
-"""Other libraries' objects, and the Hub's cache."""
+"""Other libraries' objects."""
 
-import json
-import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
-import huggingface_hub.constants
 import pytest
 import tokenizers
 
-import tokbin
 from tests.tokenizer.formats.vocabularies import ids_of
 from tokbin.format.settings import Settings
 from tokbin.tokenizer.files import fetch
@@ -39,23 +34,3 @@ def test_transformers_loads_a_converted_folder_and_its_roles_come_back(cli, fold
     assert prepare(files, Settings()).vocabulary.eos_id == 401
     assert files.configs["tokenizer_config.json"]["pad_token"] == "<fill>"
     assert ids_of(files, texts[:20], parse_special=True) == theirs(texts[:20])["input_ids"]
-
-
-def test_a_revision_is_read_from_the_cache_when_offline(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    repository = tmp_path / "models--me--tiny"
-    (repository / "refs").mkdir(parents=True)
-    for revision, commit in {"main": "a" * 40, "v1": "b" * 40}.items():
-        (repository / "refs" / revision).write_text(commit)
-        (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
-        shutil.copy(tiny, snapshot / "tokenizer.json")
-        (snapshot / "tokenizer_config.json").write_text(json.dumps({"eos_token": revision}))
-
-    found = [fetch("me/tiny"), fetch("me/tiny", revision="v1"), fetch("me/tiny@v1")]
-    assert [files.configs["tokenizer_config.json"]["eos_token"] for files in found] == ["main", "v1", "v1"]
-    assert found[0].data == Path(tiny).read_bytes()
-    with pytest.raises(tokbin.ConfigError, match="no tokenizer at me/tiny@v2"):
-        fetch("me/tiny", revision="v2")
-    with pytest.raises(tokbin.ConfigError, match="names another"):
-        fetch("me/tiny@v1", revision="v2")

@@ -3,9 +3,15 @@
 import base64
 import random
 
+import pytest
+import tiktoken
+
+from tokbin import ConfigError
+from tokbin.errors import Code
 from tokbin.format.settings import Settings
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import agreement
+from tokbin.tokenizer.files import fetch
 from tokbin.tokenizer.recipe import prepare
 
 BYTES = {bytes([byte]): byte for byte in range(256)}
@@ -41,3 +47,20 @@ def recipe_of(files, engine="auto", **settings):
 def ids_of(files, texts, engine="auto", **settings):
     encoder = recipe_of(files, engine, **settings).encoder()
     return agreement.ids_of_each(encoder, Strings.of([text.encode() for text in texts]))
+
+
+def assert_damaged(path, old, new, message):
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ConfigError, match=f"(?s){message}") as caught:
+        fetch(path, pattern="gpt2")
+    assert caught.value.code == Code.DAMAGED_VOCABULARY
+
+
+def encoding(ranks, pattern, special=None):
+    return tiktoken.Encoding("small", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special or {})
+
+
+def assert_same(files, oracle, texts):
+    expected = list(map(oracle.encode_ordinary, texts))
+    assert ids_of(files, texts) == expected
+    assert ids_of(files, texts, "tokenizers") == expected

@@ -6,10 +6,12 @@ import sys
 import pytest
 import tiktoken
 from tiktoken.load import load_tiktoken_bpe
-from tiktoken_ext import openai_public
 
 import tokbin
 from tests.tokenizer.formats.vocabularies import (
+    assert_damaged,
+    assert_same,
+    encoding,
     ids_of,
     random_ranks,
     random_texts,
@@ -19,26 +21,8 @@ from tests.tokenizer.formats.vocabularies import (
 )
 from tokbin.errors import Code
 from tokbin.tokenizer.files import fetch
-from tokbin.tokenizer.formats.assemble import byte_level_spec, family_of
 
 ALPHABET = [*"aaabA's11.é中", *"   \n\n\r\t\u3000"]
-
-
-@pytest.fixture
-def patterns(monkeypatch):
-    """As the installed tiktoken spells them."""
-    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: {})
-    return {name: getattr(openai_public, f"{name}_base")()["pat_str"] for name in ("r50k", "cl100k", "o200k")}
-
-
-def encoding(ranks, pattern, special=None):
-    return tiktoken.Encoding("small", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special or {})
-
-
-def assert_same(files, oracle, texts):
-    expected = list(map(oracle.encode_ordinary, texts))
-    assert ids_of(files, texts) == expected
-    assert ids_of(files, texts, "tokenizers") == expected
 
 
 @pytest.mark.parametrize("name", ["r50k", "cl100k", "o200k"])
@@ -49,22 +33,6 @@ def test_a_file_gives_tiktokens_ids(tmp_path, patterns, name, seed):
     ranks = random_ranks(rng, alphabet)
     files = fetch(write_ranks(tmp_path / "tokenizer.model", ranks), pattern=patterns[name])
     assert_same(files, encoding(ranks, patterns[name]), random_texts(rng, alphabet, 400))
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        r"\pN{1,2}+|[^\pN]+",
-        r"^.|\s+$|\S+|\s",
-        r"(?:a|[b(]){2,3}+|[$^]|[\s\S]",
-        r"\p{L}+| ",
-        r"[]a]{1,2}+|\S|\s",
-    ],
-)
-def test_a_regex_means_what_it_means_to_tiktoken(pattern):
-    rng, alphabet = random.Random(1), "aab(]$^111  \n"
-    oracle = encoding(random_ranks(rng, alphabet, 400), pattern)
-    assert_same(fetch(oracle), oracle, random_texts(rng, alphabet, 300))
 
 
 @pytest.mark.parametrize(
@@ -80,19 +48,6 @@ def test_cl100k_runs_on_the_kernel_unless_the_end_of_a_text_would_differ(pattern
     oracle = encoding(ranks_of(*tokens), patterns["cl100k"])
     assert recipe_of(fetch(oracle)).engine_version.name == engine
     assert_same(fetch(oracle), oracle, ["a\n ", "a \n   ", "a\n\u3000", "a\n \nb", "1234567"])
-
-
-def test_patterns_have_families(patterns):
-    assert [family_of(pattern) for pattern in patterns.values()] == ["gpt2", None, "o200k"]
-    assert [family_of(name) for name in ("llama3", "smollm", "none", r"\w+")] == [
-        "cl100k",
-        "smollm",
-        None,
-        None,
-    ]
-    for bad in ("gtp2", "", "(?m)^a", "(a", 3):
-        with pytest.raises(tokbin.ConfigError, match="--split-pattern cannot be"):
-            byte_level_spec(ranks_of(), [], bad, {})
 
 
 @pytest.mark.parametrize("special", [{"<|a|>": 257, "<|b|>": 258}, {"<|b|>": 300, "<|a|>": 258}])
@@ -145,16 +100,16 @@ def test_special_tokens_that_clash_are_refused(tmp_path, special, why):
     assert caught.value.code == Code.BAD_SPECIAL_TOKEN
 
 
-@pytest.mark.parametrize("pattern", [r"\w+|\s", r"\W+|[\w-]"])
-def test_word_characters_are_tiktokens(tmp_path, pattern):
-    rng, alphabet = random.Random(0), "a_-\u200c\u00b2\u0301\u2163\u0663 "
-    ranks = random_ranks(rng, alphabet)
-    files = fetch(write_ranks(tmp_path / "a.tiktoken", ranks), pattern=pattern)
-    assert_same(files, encoding(ranks, pattern), random_texts(rng, alphabet, 200))
-
-
-@pytest.mark.parametrize("pattern", ["GPT 2", "[[:alpha:]]+|.", r"\bx|."])
-def test_a_pattern_that_would_be_misread_is_refused(tmp_path, pattern):
-    path = write_ranks(tmp_path / "a.tiktoken", random_ranks(random.Random(0), "ab"))
-    with pytest.raises(tokbin.ConfigError, match="--split-pattern"):
-        fetch(path, pattern=pattern)
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("YWI= 256", "YW*= 256", "line 257.*not a token in base64"),
+        ("YWI= 256", "YWI=", "line 257.*not a token in base64"),
+        ("YWJj 257\n", "YWJj 25", "line 258.*line 26 has the same"),
+        ("YWJj", "YWI=", "line 258.*line 257 has the same"),
+        (" 257", " -1", "line 258.*out of range"),
+        ("YQ== 97\n", "", "first 0x61"),
+    ],
+)
+def test_damage_is_named_with_its_line(tmp_path, old, new, message):
+    assert_damaged(write_ranks(tmp_path / "a.tiktoken", ranks_of(b"ab", b"abc")), old, new, message)

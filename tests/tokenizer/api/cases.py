@@ -3,6 +3,7 @@
 import json
 import random
 from functools import cache
+from itertools import pairwise
 
 import pytest
 from support import WORDS
@@ -74,3 +75,20 @@ def pruned(**parts):
     frame = {"type": "BertProcessing", "cls": ["<s>", len(vocab)], "sep": ["</s>", len(vocab) + 1]}
     spec |= {"decoder": BYTE_LEVEL, "post_processor": frame, **parts}
     return as_files(with_special(spec, "<s>", "</s>", "<pad>"))
+
+
+def rows(flat):
+    ids, offsets = flat
+    return [ids[start:stop].tolist() for start, stop in pairwise(offsets)]
+
+
+TEXTS = ["abcd <s>", *(random_text(random.Random(seed)) for seed in range(30))]
+
+
+def behaviour(tokenizer):
+    encodings = tokenizer.encode_batch(TEXTS, add_special_tokens=True)
+    return (
+        [(each.ids, each.tokens, tokenizer.decode(each, skip_special_tokens=True)) for each in encodings],
+        (tokenizer.engine, tokenizer.eos_id, tokenizer.bos_id, tokenizer.pad_id, tokenizer.vocab_size),
+        (tokenizer.fingerprint, tokenizer.files.data),
+    )

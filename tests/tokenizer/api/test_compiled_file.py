@@ -1,8 +1,7 @@
-"""`Tokenizer.save`, and the compiled file that it writes."""
+"""tokenizer.tokbin, which `Tokenizer.save` writes."""
 
 import hashlib
 import json
-import pickle
 import random
 import struct
 import subprocess
@@ -13,44 +12,10 @@ import pytest
 from support import documents, expected_ids, fails, write_jsonl, zstd
 
 import tokbin
-from tests.native.pipelines import NFC, byte_spec, character_spec, random_merges
-from tests.tokenizer.library_cases import as_files, files_of, pruned, random_text
+from tests.native.pipelines import byte_spec, character_spec, random_merges
+from tests.tokenizer.api.cases import TEXTS, as_files, behaviour
 from tokbin import Tokenizer, native
 from tokbin.errors import Code
-
-TEXTS = ["abcd <s>", *(random_text(random.Random(seed)) for seed in range(30))]
-
-
-@pytest.fixture
-def file(tiny, tmp_path):
-    return Tokenizer.load(tiny).save(tmp_path / "saved") / "tokenizer.tokbin"
-
-
-def behaviour(tokenizer):
-    encodings = tokenizer.encode_batch(TEXTS, add_special_tokens=True)
-    return (
-        [(each.ids, each.tokens, tokenizer.decode(each, skip_special_tokens=True)) for each in encodings],
-        (tokenizer.engine, tokenizer.eos_id, tokenizer.bos_id, tokenizer.pad_id, tokenizer.vocab_size),
-        (tokenizer.fingerprint, tokenizer.files.data),
-    )
-
-
-@pytest.mark.parametrize(
-    ("files", "options"),
-    [
-        (files_of("sentencepiece"), {"parse_special": True}),
-        (pruned(normalizer=NFC), {}),
-        (pruned(), {"fewest_tokens": True}),
-        (pruned(), {"engine": "tokenizers"}),
-    ],
-)
-def test_what_is_saved_behaves_the_same(tmp_path, files, options):
-    original = Tokenizer.load(files, **options)
-    folder = original.save(tmp_path)
-    for source in (folder, folder / "tokenizer.json", folder / "tokenizer.tokbin"):
-        assert behaviour(pickle.loads(pickle.dumps(Tokenizer.load(source, **options)))) == behaviour(original)
-    kept = options.get("fewest_tokens")  # the other options are not saved
-    assert behaviour(Tokenizer.load(folder)) == behaviour(Tokenizer.load(files, fewest_tokens=kept))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -85,27 +50,6 @@ def test_build_takes_it_alone(file, tiny, texts, tmp_path):
     (tmp_path / "tokenizer.json").write_text("another tokenizer's")
     tokbin.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", texts), alone)
     assert documents(tmp_path / "out") == expected_ids(tiny, texts)
-
-
-@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
-def test_it_is_not_used_beside_a_changed_file(file, name):
-    path = file.with_name(name)
-    content = json.loads(path.read_text())
-    if name == "tokenizer.json":
-        content["model"]["merges"] = []
-    else:
-        content["eos_token"] = "<s>"
-    path.write_text(json.dumps(content))
-    tokenizer = Tokenizer.load(file.parent)
-    assert (tokenizer.count_tokens("the") == 3, tokenizer.eos_id) == (
-        "model" in content,
-        int("model" not in content),
-    )
-    assert (tokenizer.issues[-1].code, tokenizer.issues[-1].level) == (Code.STALE_COMPILED, "warning")
-    with fails(tokbin.CompatibilityError, Code.STALE_COMPILED, name):
-        Tokenizer.load(file)
-    tokenizer.save(file.parent)
-    assert Code.STALE_COMPILED not in [issue.code for issue in Tokenizer.load(file).issues]
 
 
 def test_damage_is_refused(file):
@@ -149,13 +93,3 @@ def test_wrong_tables_under_a_right_checksum_do_not_crash(file):
             Tokenizer.load(file).encode_flat(TEXTS)
             refused -= 1
     assert 0 < refused < 40
-
-
-def test_saving_keeps_a_chat_models_own_eos_and_spares_its_files(tmp_path):
-    tokenizer = tokbin.Tokenizer.load("HuggingFaceTB/SmolLM2-135M-Instruct")
-    (tmp_path / "tokenizer_config.json").write_text("{}")
-    with pytest.raises(tokbin.ConfigError, match="overwrite=True"):
-        tokenizer.save(tmp_path)
-    tokenizer.save(tmp_path, overwrite=True)
-    assert json.loads((tmp_path / "tokenizer_config.json").read_bytes())["eos_token"] == "<|im_end|>"
-    assert tokbin.Tokenizer.load(tmp_path / "tokenizer.json").eos_id == tokenizer.eos_id == 0

@@ -66,3 +66,9 @@ def test_cr_is_a_line_end_only_where_the_header_ends_in_one(tmp_path, read):
     assert list(read(path, keep_crlf=True).values()) == ["a\r\nb", "c"]
     path.write_bytes(b'"i\rd",text\n1,"a\rb"\n')
     assert list(read(path).values()) == ["a\rb"]
+
+
+@pytest.mark.parametrize("header", [b"\rtext,id", b'text,size 5"', b"text," + b"long" * 2000], ids=range(3))
+def test_rows_that_end_in_cr_are_not_taken_for_part_of_the_header(tmp_path, read, header):
+    path = write_bytes(tmp_path / "a.csv", header + b'\ra,1\r"b",2\r')
+    assert list(read(path).values()) == ["a", "b"]

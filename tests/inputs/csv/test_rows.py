@@ -23,6 +23,8 @@ EMPTY, RAGGED = ("empty",), ("field-count",)
         (b'id,text\r\r\n1,"a"\r\r\n', {1: "a"}),
         (b"sep=:\ntext:a,b\n1,2:3", {2: "1,2"}),
         (b"text,id\na,1\n\xef\xbb\xbftext,id\ntext,2", {1: "a", 2: ("repeated-header",), 3: "text"}),
+        (b'id,text\n1,a\n\xef\xbb\xbf"id","text"\n2,b', {1: "a", 2: ("repeated-header",), 3: "b"}),
+        (b"a,text,b\n1,c,2\nb,text,a\n3,d,4", {1: "c", 2: ("repeated-header",), 3: "d"}),
         # Each line could be a row, but a later row shows that the file is quoted.
         (b'id,text\n1,"a\n2,b"\n3,"c,d"', {1: "a\n2,b", 3: "c,d"}),
         (b'id\ttext\n1\t"a"\n2\t"b ""c"""', {1: "a", 2: 'b "c"'}),
@@ -69,3 +71,9 @@ def test_a_file_that_reads_either_way_is_refused(tmp_path, read, content, as_quo
 def test_quotes_that_do_not_pair_up_swallow_no_rows(tmp_path, read, content, cause):
     with fails(DataError, Code.UNREADABLE_INPUT, "line 3:", cause, "--quoting none"):
         read(write_bytes(tmp_path / "a.csv", content))
+
+
+@pytest.mark.parametrize("again", [b"text,id", b'"text","id"', b'\xef\xbb\xbf"text","id"'])
+def test_a_joined_file_with_its_columns_in_another_order_is_refused(tmp_path, read, again):
+    with fails(DataError, Code.UNREADABLE_INPUT, "line 3:", "another order"):
+        read(write_bytes(tmp_path / "a.csv", b'"id",text\n1,a\n%s\nb,2\n' % again))

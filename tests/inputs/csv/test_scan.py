@@ -15,6 +15,9 @@ def test_the_fast_path_and_the_batch_size_change_nothing(tmp_path, read, monkeyp
         separator, names = rng.choice(",\t"), rng.choice([["text"], ["id", "text"], ["text", "a", "b"]])
         fields = ["", "a", "é", "text", '""', '"b"', '"c""d"', '"e\n"', '"\r\n,\t"', '""""']
         rows = [names, *(rng.choices(fields, k=len(names)) for _ in range(6))]
+        if rng.random() < 0.2:
+            again = [rng.choice(["%s", '"%s"']) % name for name in rng.sample(names, len(names))]
+            rows[3] = [rng.choice(["", "\ufeff"]) + again[0], *again[1:]]
         content = bytearray("\n".join(map(separator.join, rows)).encode())
         for _ in range(rng.choice([0, 1, 1, 3])):
             at = rng.randrange(len(content))

@@ -11,7 +11,7 @@ from tokbin.format.settings import Settings
 from tokbin.inputs.batch import FilePart
 from tokbin.inputs.fields import Step, find_step
 
-_LONGEST = 1 << 17  # also the csv module's limit on a field, unless it is raised
+LONGEST_HEADER = 1 << 17  # also the csv module's limit on a field, unless it is raised
 _NAMED_SEPARATOR = re.compile(r'"?sep=([^\w"\r\n])"?[,;\t]*\s*', re.ASCII | re.IGNORECASE)
 _TSV_NAME = re.compile(r"\.tsv(\.\w+)?$", re.IGNORECASE)
 
@@ -37,12 +37,12 @@ def read_header(stream: BinaryIO, part: FilePart, settings: Settings) -> Header 
         if named := _NAMED_SEPARATOR.fullmatch(line):
             separators, line = named[1], ""
     is_quoted = settings.quoting != "none" and '"' in line
-    while is_quoted and _ends_in_quotes(line, separators) and len(line) < _LONGEST:
+    while is_quoted and _ends_in_quotes(line, separators) and len(line) < LONGEST_HEADER:
         line, n_lines = line + (_next_line(stream) or '"'), n_lines + 1
-    if len(line) >= _LONGEST:
+    if len(line) >= LONGEST_HEADER:
         what, why = (
             f"{part.location} cannot be read as CSV",
-            f"its header is over {_LONGEST:,} characters long",
+            f"its header is over {LONGEST_HEADER:,} characters long",
         )
         raise DataError(Code.UNREADABLE_INPUT, what, why, "check the header's quotes, and --format")
 
@@ -71,7 +71,7 @@ def read_header(stream: BinaryIO, part: FilePart, settings: Settings) -> Header 
 
 
 def _next_line(stream: BinaryIO) -> str:
-    return stream.readline(4 * _LONGEST).decode(errors="surrogateescape")
+    return stream.readline(4 * LONGEST_HEADER).decode(errors="surrogateescape")
 
 
 def _ends_in_quotes(line: str, separators: str) -> bool:

@@ -14,12 +14,13 @@ from tokbin.format.manifest import RESPELLED_FIELD
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
 from tokbin.inputs.content import content_of
-from tokbin.inputs.csv.header import read_header
+from tokbin.inputs.csv.header import LONGEST_HEADER, read_header
 from tokbin.inputs.csv.rows import RowParser, Rows
 from tokbin.inputs.csv.scan import scan
 from tokbin.inputs.streams import chunks_of, stream_of, with_whole_crlf
 
-_ENDS_IN_CR = re.compile(rb'(?:[^"\r\n]|"[^"]*")++\r+[^\r\n]')  # as Excel for the Mac writes it
+# The first line, as Excel for the Mac ends it. Only a quote that starts a field can hide a line end.
+_ENDS_IN_CR = re.compile(rb'\r*+(?:(?<![^,;|\t\r])(?:"[^"]*")++|[^\r\n])++\r+[^\r\n]')
 _LONE_CR = re.compile(rb"\r(?!\n)")
 _MEND = "mend the row, pass --quoting none if a stray quote opens it"
 
@@ -27,7 +28,9 @@ _MEND = "mend the row, pass --quoting none if a stray quote opens it"
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
     if part.start:
         return
-    with content_of(stored, part, settings) as (stream, head, _):
+    with content_of(stored, part, settings) as (content, _, _):
+        head = content.read(LONGEST_HEADER)
+        stream = stream_of(iter([head]), content)
         if _ENDS_IN_CR.match(head):
             stream = stream_of(_LONE_CR.sub(b"\n", chunk) for chunk in with_whole_crlf(chunks_of(stream)))
         if not (header := read_header(stream, part, settings)):

@@ -74,7 +74,7 @@ class RowParser:
             if was_quoted is None and b'"' in row:
                 self._weigh(row, fields, first_place + n_lines)
             if len(fields) == len(header.names) or not row.isspace():
-                if fault := self._fault(fields, reader.line_num - n_lines):
+                if fault := self._fault(fields, first_place + n_lines, reader.line_num - n_lines):
                     faults[len(starts)] = fault
                 for column, index in zip(columns, header.wanted, strict=True):
                     column.append(b"" if fault else fields[index])
@@ -88,13 +88,23 @@ class RowParser:
         if self._doubt is not None and self.is_quoted is None:
             raise self._ambiguous(self._doubt)
 
-    def _fault(self, fields: list[bytes], n_lines: int) -> tuple[str, str] | None:
+    def _fault(self, fields: list[bytes], place: int, n_lines: int) -> tuple[str, str] | None:
         names = self.header.names
         if len(fields) != len(names):
             span = f" on {n_lines:,} lines" if n_lines > 1 else ""
             return "field-count", f"the row has {len(fields):,} field(s){span}, and the header {len(names):,}"
-        is_header = len(names) > 1 and [fields[0].removeprefix(codecs.BOM_UTF8), *fields[1:]] == names
-        return _REPEATED_HEADER if is_header else None
+        if fields[0].startswith(codecs.BOM_UTF8):  # of a file that was joined on; it hides an opening quote
+            fields = [fields[0].removeprefix(codecs.BOM_UTF8).strip(b'"'), *fields[1:]]
+        if len(names) == 1 or names[0] not in fields or sorted(fields) != sorted(names):
+            return None
+        if any(fields[index] != names[index] for index in self.header.wanted):
+            raise self._refusal(
+                place,
+                "the header comes again, with its columns in another order",
+                "files were joined, and the rows that follow would be read from the wrong column",
+                "give the files one by one",
+            )
+        return _REPEATED_HEADER
 
     def _weigh(self, row: bytes, fields: list[bytes], place: int) -> None:
         """Learns what it can from a row that has quotation marks and can be read as quoted."""

@@ -55,6 +55,8 @@ def scan(block: bytes, parser: RowParser) -> Rows | None:
         return None
     if (ends[table[:, -1]] - starts[table[:, 0]] > parser.part.max_record).any():
         return None
+    if width > 1 and _holds(data, starts[:-1], ends, header.names[header.wanted[0]]):
+        return None  # perhaps the header again
 
     doubled = opening[before == _QUOTE]
     columns = []
@@ -62,8 +64,6 @@ def scan(block: bytes, parser: RowParser) -> Rows | None:
         first, last = starts[table[:, index]], ends[table[:, index]]
         is_quoted = (data[first] == _QUOTE) & bool(parser.is_quoted)
         columns.append(_gather(data, first + is_quoted, last - is_quoted, doubled))
-    if width > 1 and _holds(columns[0], header.names[header.wanted[0]]):
-        return None  # perhaps the header again
     return Rows(columns, lines[table[:, 0]], {}, int(starts[-1]), int(lines[-1]))
 
 
@@ -76,10 +76,13 @@ def _gather(data: native.Bytes, first: Positions, last: Positions, left_out: Pos
     return Strings(data[is_kept], np.append(0, np.cumsum(lengths)))
 
 
-def _holds(texts: Strings, name: bytes) -> bool:
-    """With or without the byte order mark of a file that was joined on."""
-    found = False
-    for wanted in (name, codecs.BOM_UTF8 + name):
-        starts = texts.offsets[:-1][texts.lengths == len(wanted)]
-        found |= bool((texts.data[starts[:, None] + np.arange(len(wanted))] == list(wanted)).all(1).any())
-    return found
+def _holds(data: native.Bytes, starts: Positions, ends: Positions, name: bytes) -> bool:
+    """Whether a field is the name: quoted or not, and perhaps behind the byte order mark of a joined file."""
+    sizes, marked = ends - starts, codecs.BOM_UTF8 + name
+    for wanted in (name, marked, *(b'"%s"' % each.replace(b'"', b'""') for each in (name, marked))):
+        found = starts[sizes == len(wanted)]
+        for offset, byte in enumerate(wanted):
+            found = found[data[found + offset] == byte]
+        if len(found):
+            return True
+    return False

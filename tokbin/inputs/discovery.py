@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,9 +13,9 @@ from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 from tokbin.inputs import bystanders
 from tokbin.inputs.doubts import doubts, some
+from tokbin.inputs.listing import Listing, listing_of, matcher
 from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, locate
 
-_MAGIC = re.compile(r"[*?\[]")
 _OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
 
@@ -33,14 +32,6 @@ class Inputs:
     issues: list[Issue] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class _Listing:
-    given: str
-    root: Location
-    entries: list[Entry]
-    is_file: bool = False
-
-
 def discover(paths: Sequence[PathLike], settings: Settings, target: Location | None) -> Inputs:
     """Inputs keep the order given, and the files of each are sorted by path."""
     if settings.format not in (None, *kinds.FORMATS.values()):
@@ -52,22 +43,14 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
     seen: set[str] = set()
     roots: dict[str, int] = {}
     inside_target = f"{target.resolved()}/" if target else None
-    wanted = (
-        _matcher(settings.pattern if "/" in settings.pattern else f"**/{settings.pattern}")
-        if settings.pattern
-        else None
-    )
+    pattern = settings.pattern
+    wanted = matcher(pattern if "/" in pattern else f"**/{pattern}") if pattern else None
 
-    for path, listing in zip(paths, concurrently(_list, paths), strict=True):
+    for path, listing in zip(paths, concurrently(listing_of, paths), strict=True):
         root = str(listing.root)
         found_any = False
-        metadata = (
-            set()
-            if listing.is_file
-            else bystanders.metadata_among(
-                listing.root, [e for e in listing.entries if not _is_hidden(e.name)], settings
-            )
-        )
+        visible = [] if listing.is_file else [each for each in listing.entries if not _is_hidden(each.name)]
+        metadata = bystanders.metadata_among(listing.root, visible, settings)
         for entry in sorted(listing.entries):
             real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
             if inside_target is None or not real_path.startswith(inside_target):
@@ -101,42 +84,6 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
     return inputs
 
 
-def _list(path: PathLike) -> _Listing:
-    location = locate(path)
-    if entry := location.stat():
-        folder = location.parent.resolved()
-        return _Listing(str(folder / entry.name), folder, [entry], is_file=True)
-    entries = list(location.walk())  # tried first, since a folder may have brackets in its name
-    if entries or not _MAGIC.search(str(location)):
-        return _Listing(str(location.resolved()), location.resolved(), entries)
-
-    parts: list[str] = []
-    while _MAGIC.search(str(location)) and location.parent != location and not any(location.walk()):
-        parts.insert(0, location.name)
-        location = location.parent
-    root, glob = location.resolved(), "/".join(parts)
-    matches = _matcher(glob)
-    # As in a shell, a glob may match folders, and then stands for all that they hold.
-    ends_in_file_type = kinds.format_of(glob) is not None or kinds.looks_compressed(glob)
-    depth = len(parts) if ends_in_file_type and "**" not in parts else None
-    entries = [entry for entry in root.walk(_MAGIC.split(glob)[0], depth) if matches(entry.name)]
-    return _Listing(str(root / glob), root, entries)
-
-
-def _matcher(glob: str) -> Callable[[str], bool]:
-    """Whether a relative path, or a folder above it, matches. `*` stays within a name; `**` spans folders."""
-    steps = [None if part == "**" else re.compile(fnmatch.translate(part)) for part in glob.split("/")]
-
-    def matches(parts: list[str], step: int) -> bool:
-        if step == len(steps):
-            return True
-        if (pattern := steps[step]) is None:
-            return any(matches(parts[skipped:], step + 1) for skipped in range(len(parts)))
-        return bool(parts and pattern.match(parts[0])) and matches(parts[1:], step + 1)
-
-    return lambda name: matches(name.split("/"), 0)
-
-
 def _reason_to_leave_out(
     entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings, metadata: set[str]
 ) -> str | None:
@@ -155,11 +102,8 @@ def _reason_to_leave_out(
         return "about the data"
     if settings.format is None and kinds.format_of(name) is None:
         is_dangling_link = not entry.version
-        return (
-            _MAYBE_DATA
-            if is_dangling_link or entry.size > 10 << 20 or _PACKED.search(name)
-            else "of no known type"
-        )
+        may_be_data = is_dangling_link or entry.size > 10 << 20 or _PACKED.search(name)
+        return _MAYBE_DATA if may_be_data else "of no known type"
     return None
 
 
@@ -177,7 +121,7 @@ def _check_format(path: str, name: str, settings: Settings) -> None:
         )
 
 
-def _no_input(path: PathLike, listing: _Listing) -> DataError:
+def _no_input(path: PathLike, listing: Listing) -> DataError:
     why, fix = (
         "nothing there matches, or it does not exist",
         "check --from; quote a glob to keep it from the shell",

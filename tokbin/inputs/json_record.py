@@ -66,9 +66,8 @@ def _is_too_deep(line: bytes) -> bool:
     brackets = np.frombuffer(_STRING.sub(b"", line).translate(None, _NOT_BRACKETS), np.uint8)
     depth = 0
     for start in range(0, len(brackets), _CHUNK):
-        depths = depth + np.cumsum(
-            np.where(brackets[start : start + _CHUNK] & 2, 1, -1)
-        )  # [ and { have bit 1
+        opens = brackets[start : start + _CHUNK] & 2  # [ and { have bit 1
+        depths = depth + np.cumsum(np.where(opens, 1, -1))
         if depths.max() > DEEPEST:
             return True
         depth = depths[-1]

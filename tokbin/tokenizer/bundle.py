@@ -15,6 +15,7 @@ _SEQUENCE_KEYS = {
     "post_processor": "processors",
 }
 
+MAIN_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 FEWEST_KEY = "tokbin_fewest_tokens"
 
 

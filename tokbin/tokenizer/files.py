@@ -8,10 +8,10 @@ import re
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, locate
 from tokbin.tokenizer.api import saved_folder
-from tokbin.tokenizer.bundle import TokenizerFiles, unusable
+from tokbin.tokenizer.bundle import MAIN_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
 from tokbin.tokenizer.formats.assemble import SpecialTokens
-from tokbin.tokenizer.formats.published import CONFIG_FILES, MAIN_FILE, read_if_there
+from tokbin.tokenizer.formats.published import CONFIG_FILES, read_if_there
 from tokbin.tokenizer.formats.split_patterns import NAMES
 
 __all__ = ["CONFIG_FILES", "MAIN_FILE", "SpecialTokens", "TokenizerFiles", "fetch", "unusable"]

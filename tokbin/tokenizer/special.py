@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tokbin.errors import Code, ConfigError, Issue
-from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.bundle import CONFIG_FILE, TokenizerFiles
 
 Role = Literal["bos", "eos"]
 
@@ -61,7 +61,7 @@ def bos_left_out(files: TokenizerFiles) -> list[Issue]:
     """For a build without --bos."""
     if token := _template_bos(files):
         habit = f"the tokenizer's template puts {token!r}"
-    elif files.configs.get("tokenizer_config.json", {}).get("add_bos_token") is True:
+    elif files.configs.get(CONFIG_FILE, {}).get("add_bos_token") is True:
         habit = "add_bos_token in tokenizer_config.json puts a BOS"
     else:
         return []

@@ -9,12 +9,12 @@ from pathlib import Path
 from tokbin.errors import Code, ConfigError
 from tokbin.storage import LocalPath, Location
 from tokbin.storage.local import PENDING_SUFFIX, explained
-from tokbin.tokenizer.files import MAIN_FILE
+from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE
 from tokbin.tokenizer.formats.pruned_files import INTERNAL, VISIBLE
 
-RECORD, CONFIG = "training.json", "tokenizer_config.json"
+RECORD = "training.json"
 # In the order of writing, so that nothing loads before all that it needs is there.
-_FILES = (RECORD, CONFIG, INTERNAL, VISIBLE, MAIN_FILE)
+_FILES = (RECORD, CONFIG_FILE, INTERNAL, VISIBLE, MAIN_FILE)
 
 
 def check_free(out: Location, overwrite: bool) -> None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from typing import Any
 
 from tokbin.errors import Code, ConfigError, DataError, Issue, bad_argument
 from tokbin.progress import Journal
-from tokbin.tokenizer import pruned, special
-from tokbin.tokenizer.files import MAIN_FILE, TokenizerFiles
+from tokbin.tokenizer import pruned
+from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE, TokenizerFiles
 from tokbin.tokenizer.formats import pruned_files
 from tokbin.tokenizer.formats.assemble import byte_level_spec
-from tokbin.vocab import output
+from tokbin.tokenizer.formats.config_file import config_of
+from tokbin.tokenizer.formats.disassemble import parts_of
 from tokbin.vocab.merging import Merges
 
 
@@ -53,23 +54,21 @@ def files_of(merges: Merges, family: str, specials: list[str], journal: Journal)
     except ConfigError as clash:  # its advice is to choose an id, which training does not offer
         clash.fix = "spell it as no word is, such as <|name|>; the counts are kept"
         raise
-    files = {MAIN_FILE: json.dumps(spec, ensure_ascii=False).encode()}
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-    files[output.CONFIG] = json.dumps(config | _roles(special_ids, journal), indent=1).encode()
+    files = {
+        MAIN_FILE: json.dumps(spec, ensure_ascii=False).encode(),
+        CONFIG_FILE: json.dumps(_config(special_ids, journal), indent=1).encode(),
+    }
     if merges.threshold is not None:
-        files |= pruned_files.to_texts(spec)
+        files |= pruned_files.write(parts_of(spec, pruned_files.FORM))
     return files
 
 
-def _roles(ids: dict[str, int], journal: Journal) -> dict[str, str]:
+def _config(ids: dict[str, int], journal: Journal) -> dict[str, Any]:
     """BOS and EOS by their well-known names. Without one for EOS, the first other token is taken."""
-    roles = {}
-    no_files = TokenizerFiles("", b'{"model": {}}')
-    for role in ("bos", "eos"):
-        with suppress(ConfigError):
-            roles[f"{role}_token"] = special.choose(role, None, no_files, ids).token
-    if "eos_token" not in roles and (others := [token for token in ids if token not in roles.values()]):
-        roles["eos_token"] = others[0]
+    settings = {CONFIG_FILE: {"clean_up_tokenization_spaces": False}}
+    config = config_of(TokenizerFiles("", b'{"model": {}}', settings), ids)
+    if "eos_token" not in config and (others := [token for token in ids if token != config.get("bos_token")]):
+        config["eos_token"] = others[0]
         message = f"EOS is {others[0]!r}, the first --special, since none has a well-known name"
         journal.note(Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", message))
-    return roles
+    return config

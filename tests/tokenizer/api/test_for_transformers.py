@@ -7,6 +7,7 @@ def test_transformers_gets_the_mended_tokenizer(folder_with, texts, tmp_path):
     import transformers
 
     config = {"eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>", "chat_template": "{{ eos_token }}"}
+    config |= {"unk_token": "<absent>", "add_bos_token": True}
     truncation = {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
     folder = folder_with(more=["<unused0>"], configs={"tokenizer_config.json": config}, truncation=truncation)
     ours = Tokenizer.load(folder, parse_special=True)

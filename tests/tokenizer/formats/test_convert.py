@@ -78,6 +78,9 @@ ADDED |= dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
         ("pruned", {"tokens": RANKS | {b"z": 259}}, "their own ids"),
         ("tiktoken", {"parts": {"normalizer": {"type": "NFC"}}}, "normalizer"),
         ("tiktoken", {"parts": {"added_tokens": [ADDED]}}, "not special"),
+        ("tiktoken", {"pattern": r"\p{L}+|\s"}, "rest would be dropped"),
+        ("tbm", {"pattern": r"\p{L}+|\s", "drops_unmatched": True}, "rest would be kept"),
+        ("pruned", {"pattern": r"\p{L}+|\s", "drops_unmatched": True}, "rest would be kept"),
         ("tbm", {"parts": {"pre_tokenizer": {"type": "Whitespace"}}}, "not byte-level"),
     ],
 )
@@ -86,6 +89,14 @@ def test_a_format_that_cannot_hold_it_says_why(tmp_path, to, options, why):
         convert(small(**options), tmp_path / "out", to=to)
     assert caught.value.code == Code.CANNOT_CONVERT
     assert not (tmp_path / "out").exists()
+
+
+def test_the_fewest_tokens_encoder_is_recorded_or_else_called_for(cli, capsys, tmp_path):
+    saved = tokbin.Tokenizer.load(small(), fewest_tokens=True).save(tmp_path / "saved")
+    assert not cli("tokenizer", "convert", saved, tmp_path / "folder")["result"]["fewest_tokens"]
+    assert fetch(tmp_path / "folder").takes_fewest
+    assert run(["tokenizer", "convert", str(saved), str(tmp_path / "a.tbm")]) == 0
+    assert "--fewest-tokens" in capsys.readouterr().out
 
 
 def test_nothing_is_overwritten_unasked(cli, tiny, tmp_path):

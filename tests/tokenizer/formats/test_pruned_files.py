@@ -7,7 +7,8 @@ from tests.tokenizer.formats.vocabularies import (
     ids_of,
 )
 from tokbin.tokenizer.files import fetch
-from tokbin.tokenizer.formats.pruned_files import to_texts
+from tokbin.tokenizer.formats import pruned_files
+from tokbin.tokenizer.formats.disassemble import parts_of
 
 BYTE_LINES = "".join(f"{n}\t(-1, -1)\t{chr(n) if 32 <= n < 128 else bytes([n])!r}\t-1\n" for n in range(256))
 # The internal "ab" merges before the visible "bc", though its id is higher.
@@ -26,7 +27,8 @@ def folder(tmp_path):
 def test_pruned_files_merge_by_rank_and_hide_internal_tokens(folder, name):
     files = fetch(folder / name, pattern="gpt2")
     assert ids_of(files, ["abc", "bc abd<_EOS_>"], parse_special=True) == [[97, 98, 99], [256, 32, 257, 258]]
-    assert to_texts(files.spec) == {"vocab.txt": VISIBLE.encode(), "inter_vocab.txt": INTERNAL.encode()}
+    written = pruned_files.write(parts_of(files.spec, pruned_files.FORM))
+    assert written == {"vocab.txt": VISIBLE.encode(), "inter_vocab.txt": INTERNAL.encode()}
 
 
 @pytest.mark.parametrize(

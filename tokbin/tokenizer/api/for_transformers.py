@@ -5,27 +5,14 @@ from typing import Any
 
 from tokbin.errors import Code, CompatibilityError, DependencyError
 from tokbin.tokenizer.api.core import Core
-from tokbin.tokenizer.bundle import FEWEST_KEY
-
-# The rest of a config is for a model's own class, which may rebuild the pipeline and so change the ids.
-_KEPT = """chat_template model_max_length model_input_names padding_side truncation_side
-    clean_up_tokenization_spaces bos_token eos_token unk_token sep_token cls_token mask_token""".split()
+from tokbin.tokenizer.formats import config_file
 
 
 def config_of(core: Core) -> dict[str, Any]:
-    """With the pad token that tokbin chose. A chat model keeps its own EOS, on which generation stops."""
-    config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
-    for key in _KEPT:
-        value = next((each[key] for each in core.files.configs.values() if each.get(key) is not None), None)
-        if value is not None:
-            config[key] = (
-                value.get("content") if key.endswith("_token") and isinstance(value, dict) else value
-            )
-    chosen = {"bos": core.vocabulary.bos_id, "eos": core.vocabulary.eos_id, "pad": core.pad_id}
-    for role, number in chosen.items():
-        if number is not None and (role == "pad" or str(config.get(f"{role}_token")) not in core.ids):
-            config[f"{role}_token"] = core.tokens[number]
-    return config | ({FEWEST_KEY: True} if core.files.takes_fewest else {})
+    """With the pad token that tokbin chose."""
+    config = config_file.config_of(core.files, core.ids)
+    config.pop("add_bos_token", None)  # transformers would rewrite the template by it
+    return config | ({} if core.pad_id is None else {"pad_token": core.tokens[core.pad_id]})
 
 
 def convert(core: Core, options: dict[str, Any]) -> Any:

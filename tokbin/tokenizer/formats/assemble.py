@@ -7,10 +7,8 @@ from typing import Any, TypeAlias
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.tokenizer import pruned
-from tokbin.tokenizer.formats.split_patterns import BYTE_LEVEL, family_of, pre_tokenizer
+from tokbin.tokenizer.formats.split_patterns import BYTE_LEVEL, pre_tokenizer
 from tokbin.tokenizer.recognition.model import byte_alphabet
-
-__all__ = ["ID_LIMIT", "Merge", "SpecialTokens", "byte_level_spec", "family_of", "numbered", "spell"]
 
 Merge: TypeAlias = tuple[bytes, bytes]
 SpecialTokens: TypeAlias = Mapping[str, int | None] | Sequence[str]

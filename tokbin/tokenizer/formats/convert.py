@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, PathLike, locate
-from tokbin.tokenizer import special
-from tokbin.tokenizer.bundle import TokenizerFiles
-from tokbin.tokenizer.formats import pruned_files, tbm, tiktoken_file
-from tokbin.tokenizer.formats.disassemble import parts_of
-from tokbin.tokenizer.formats.objects import ROLES, SETTINGS
-from tokbin.tokenizer.formats.published import CONFIG_FILES, MAIN_FILE
+from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE, TokenizerFiles
+from tokbin.tokenizer.formats import pruned_files, split_patterns, tbm, tiktoken_file
+from tokbin.tokenizer.formats.config_file import config_of
+from tokbin.tokenizer.formats.disassemble import cannot_hold, parts_of
+from tokbin.tokenizer.probe import probe_texts
 from tokbin.tokenizer.reference import Reference
 
 _BY_SUFFIX = {".json": "json", ".tiktoken": "tiktoken", ".tbm": "tbm"}
@@ -30,30 +27,35 @@ class Converted:
     # What the format has no room for, and must be given again on loading.
     split_pattern: str | None = None
     special_tokens: dict[str, int] = field(default_factory=dict)
+    fewest_tokens: bool = False
 
 
 def convert(
     files: TokenizerFiles, out: PathLike, *, to: str | None = None, overwrite: bool = False
 ) -> Converted:
-    target, spec = locate(out), files.spec
+    target = locate(out)
     to = to or _format_of(target)
-    ids = Reference(files.data, files.name, parse_special=False).vocabulary()  # which checks the file
+    library = Reference(files.data, files.name, parse_special=False)  # which checks the file
+    ids = library.vocabulary()
     pattern, specials = None, {}
     contents: dict[Location, bytes]
     if to == "json":
         contents = {target: files.data}
     elif to == "folder":
-        config = json.dumps(_config(files, ids), indent=1, ensure_ascii=False).encode()
-        contents = {target / "tokenizer_config.json": config, target / MAIN_FILE: files.data}
-    elif to == "pruned":
-        contents = {target / name: data for name, data in pruned_files.to_texts(spec).items()}
-        pattern = parts_of(spec, pruned_files.FORM).pattern
+        config = json.dumps(config_of(files, ids), indent=1, ensure_ascii=False).encode()
+        contents = {target / CONFIG_FILE: config, target / MAIN_FILE: files.data}
     else:
-        form = {"tiktoken": tiktoken_file, "tbm": tbm}[to]
-        parts = parts_of(spec, form.FORM)
-        contents, pattern, specials = {target: form.write(parts)}, parts.pattern, parts.special_tokens
+        form = {"tiktoken": tiktoken_file, "tbm": tbm, "pruned": pruned_files}[to]
+        parts = parts_of(files.spec, form.FORM)
+        pattern = parts.pattern
+        _check_unmatched(files, library, pattern, form.FORM)
+        if form is pruned_files:  # which list the special tokens themselves
+            contents = {target / name: data for name, data in pruned_files.write(parts).items()}
+        else:
+            contents, specials = {target: form.write(parts)}, parts.special_tokens
     _write(target, contents, overwrite)
-    return Converted(target.public, to, max(ids.values(), default=-1) + 1, pattern, specials)
+    size = max(ids.values(), default=-1) + 1
+    return Converted(target.public, to, size, pattern, specials, files.takes_fewest and to != "folder")
 
 
 def _format_of(target: Location) -> str:
@@ -63,20 +65,16 @@ def _format_of(target: Location) -> str:
     return _BY_SUFFIX.get(suffix, "folder")
 
 
-def _config(files: TokenizerFiles, ids: dict[str, int]) -> dict[str, Any]:
-    config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
-    for given in (files.configs.get(name, {}) for name in reversed(CONFIG_FILES)):
-        config |= {key: given[key] for key in SETTINGS if given.get(key) is not None}
-        for role in ROLES:
-            token = given.get(role)
-            token = token.get("content") if isinstance(token, dict) else token
-            if isinstance(token, str) and token in ids:  # transformers would add any other
-                config[role] = token
-    roles: tuple[special.Role, ...] = ("bos", "eos")
-    for end in roles:
-        with suppress(ConfigError):
-            config.setdefault(f"{end}_token", special.choose(end, None, files, ids).token)
-    return config
+def _check_unmatched(files: TokenizerFiles, library: Reference, pattern: str, form: str) -> None:
+    """Text that a regex does not match is dropped with a .tiktoken file, and kept with the others."""
+    if pattern in split_patterns.NAMES:  # these match all text
+        return
+    drops = form == tiktoken_file.FORM
+    spec = files.spec | {"pre_tokenizer": split_patterns.pre_tokenizer(pattern, drops_unmatched=drops)}
+    loaded_again = Reference(TokenizerFiles.of(files.name, spec).data, files.name, parse_special=False)
+    if library.encode(probe_texts({})) != loaded_again.encode(probe_texts({})):
+        why = f"its pattern does not match all text, and the rest would be {'dropped' if drops else 'kept'}"
+        raise cannot_hold(form, why)
 
 
 def _write(target: Location, contents: dict[Location, bytes], overwrite: bool) -> None:

@@ -7,12 +7,11 @@ from importlib import import_module
 from typing import Any
 
 from tokbin.errors import Code, ConfigError, DependencyError, bad_argument
-from tokbin.tokenizer.bundle import TokenizerFiles, unusable
+from tokbin.tokenizer.bundle import CONFIG_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import tiktoken_file
+from tokbin.tokenizer.formats.config_file import ROLES, SETTINGS
 from tokbin.tokenizer.formats.lines import check_bytes
 
-ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask"))
-SETTINGS = ("add_bos_token", "chat_template", "model_max_length", "padding_side", "truncation_side")
 _OPENAI_NAME = re.compile(r"[a-z]+\d+k_(base|edit|harmony)")
 
 
@@ -68,13 +67,13 @@ def _of_transformers(tokenizer: Any) -> TokenizerFiles:
         raise unusable(name, why, "load it with AutoTokenizer.from_pretrained(..., use_fast=True)")
     config = {key: str(token) for key in ROLES if (token := getattr(tokenizer, key, None))}
     config |= {key: value for key in SETTINGS if (value := getattr(tokenizer, key, None))}
-    return TokenizerFiles(name, data, {"tokenizer_config.json": config})
+    return TokenizerFiles(name, data, {CONFIG_FILE: config})
 
 
 def _of_tiktoken(encoding: Any) -> TokenizerFiles:
     check_bytes(f"the encoding {encoding.name}", encoding._mergeable_ranks)
     # o200k_harmony has two names for one id, and a tokenizer.json only room for the first.
-    names = {number: text for text, number in reversed(encoding._special_tokens.items())}
-    specials = {text: number for number, text in names.items()}
+    texts = {number: text for text, number in reversed(encoding._special_tokens.items())}
+    specials = {text: number for number, text in texts.items()}
     spec = tiktoken_file.spec_of(encoding._mergeable_ranks, encoding._pat_str, specials)
     return TokenizerFiles.of(encoding.name, spec)

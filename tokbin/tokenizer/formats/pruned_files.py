@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tokbin.storage import Location
 from tokbin.tokenizer.formats import assemble
-from tokbin.tokenizer.formats.disassemble import cannot_hold, parts_of
+from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
 from tokbin.tokenizer.formats.lines import check_bytes, damaged, numbered_lines
 from tokbin.tokenizer.formats.published import read_if_there
 
@@ -76,8 +76,7 @@ def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTok
     return assemble.byte_level_spec(tokens, ordered, pattern, specials, internal=[r.token for r in internal])
 
 
-def to_texts(spec: dict[str, Any]) -> dict[str, bytes]:
-    parts = parts_of(spec, FORM)
+def write(parts: Parts) -> dict[str, bytes]:
     if any(parts.tokens[bytes([byte])] != byte for byte in range(256)):
         raise cannot_hold(FORM, "its bytes are not their own ids")
     first_internal = max([*parts.tokens.values(), *parts.special_tokens.values()]) + 1

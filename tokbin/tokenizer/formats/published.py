@@ -9,13 +9,12 @@ from pathlib import Path
 
 from tokbin.errors import Code, ConfigError, MissingFileError, needs_extra
 from tokbin.storage import Location, concurrently
-from tokbin.tokenizer.bundle import TokenizerFiles, parse_json
+from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE, TokenizerFiles, parse_json
 
-MAIN_FILE = "tokenizer.json"
 _MODEL_CONFIGS = ("config.json", "generation_config.json")
 _CHAT_TEMPLATE = "chat_template.jinja"
 # The most trusted come first.
-CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE)
+CONFIG_FILES = (CONFIG_FILE, "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE)
 
 
 def from_file(location: Location, data: bytes) -> TokenizerFiles:

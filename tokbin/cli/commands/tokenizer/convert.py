@@ -44,4 +44,6 @@ def command(
         lines.append(f"load it with: {shlex.join(flags)}")
         if (more := len(result.special_tokens) - _MOST_SHOWN) > 0:
             lines.append(f"it has {more:,} more special tokens, which --json lists")
+    if result.fewest_tokens:
+        lines.append("it gives the same ids only with --fewest-tokens, which a folder would record")
     console.finish(result, lines)

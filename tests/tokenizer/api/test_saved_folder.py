@@ -9,6 +9,7 @@ from tests.native.pipelines import NFC
 from tests.tokenizer.api.cases import behaviour, files_of, pruned
 from tokbin import Tokenizer
 from tokbin.errors import Code
+from tokbin.storage import locate
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,19 @@ def test_saving_keeps_a_chat_models_own_eos_and_spares_its_files(tmp_path):
     tokenizer.save(tmp_path, overwrite=True)
     assert json.loads((tmp_path / "tokenizer_config.json").read_bytes())["eos_token"] == "<|im_end|>"
     assert tokbin.Tokenizer.load(tmp_path / "tokenizer.json").eos_id == tokenizer.eos_id == 0
+
+
+@pytest.mark.parametrize("key", ["", "/models/tok"])
+def test_saving_to_s3(bucket, tiny, key):
+    original, folder = Tokenizer.load(tiny), bucket + key
+    (locate(folder) / "tokenizer.json").write(b"another")
+    with fails(tokbin.ConfigError, Code.TARGET_EXISTS, "overwrite=True"):
+        original.save(folder)
+    assert original.save(folder, overwrite=True) == original.save(folder) == folder
+    for name in ("", "/tokenizer.tokbin", "/tokenizer.json"):
+        loaded = Tokenizer.load(folder + name)
+        assert ("library" in vars(loaded._core)) == name.endswith(".json")  # the others open the tables
+        assert behaviour(loaded) == behaviour(original)
+    (locate(folder) / "tokenizer.tokbin").write(b"")
+    with fails(tokbin.IntegrityError, Code.DAMAGED_COMPILED, folder):
+        Tokenizer.load(folder + "/tokenizer.tokbin")

@@ -49,7 +49,7 @@ class PackedFiles:
         try:
             return TokenizerFiles(self.name, zstd.decompress(self.frame), self.configs)
         except zstd.ZstdError as error:
-            raise damaged(self.path, str(error)) from None
+            raise _damaged(self.path, str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def dumps(core: Core, configs: dict[str, dict[str, Any]], made_from: dict[str, s
 
 def loads(data: bytes, path: str) -> Compiled:
     if len(data) < _HEAD.size + _SIZES.size or not data.startswith(MAGIC):
-        raise damaged(path, "it does not begin as a compiled tokenizer does")
+        raise _damaged(path, "it does not begin as a compiled tokenizer does")
     _, version, checksum = _HEAD.unpack_from(data)
     if version > VERSION:
         raise FormatError(
@@ -90,14 +90,23 @@ def loads(data: bytes, path: str) -> Compiled:
         )
     body = memoryview(data)[_HEAD.size :]
     if version != VERSION or hashlib.sha256(body).digest() != checksum:
-        raise damaged(path, "its checksum is wrong, so it was cut short or altered")
+        raise _damaged(path, "its checksum is wrong, so it was cut short or altered")
     try:
         return _parsed(body, path)
     except (ValueError, TypeError, LookupError, AttributeError, zstd.ZstdError) as error:
-        raise damaged(path, f"it is malformed ({type(error).__name__}: {error})") from None
+        raise _damaged(path, f"it is malformed ({type(error).__name__}: {error})") from None
 
 
-def damaged(path: str, why: str) -> IntegrityError:
+def opened(core: Core, path: str) -> Core:
+    """Gives the kernel its tables now. It trusts none, so wrong ones under a right checksum are safe."""
+    try:
+        _ = core.kernel
+    except (ValueError, TypeError) as error:
+        raise _damaged(path, f"the kernel refuses its tables: {str(error)[:100]}") from None
+    return core
+
+
+def _damaged(path: str, why: str) -> IntegrityError:
     fix = "copy it again; or delete it, load the tokenizer.json that was saved with it, and save that"
     return IntegrityError(Code.DAMAGED_COMPILED, f"the compiled tokenizer {path} is damaged", why, fix)
 

@@ -50,6 +50,12 @@ class Core:
     issues: list[Issue]
     pipeline: Pipeline | None  # None runs on `tokenizers`
 
+    def has_tables_for(self, parse_special: bool, fewest_tokens: bool | None) -> bool:
+        """None takes the encoder that it has."""
+        if self.pipeline is None or self.parse_special != parse_special:
+            return False
+        return fewest_tokens in (None, self.pipeline.model.takes_fewest)
+
     @lazy
     def files(self) -> TokenizerFiles:
         return self.source if isinstance(self.source, TokenizerFiles) else self.source.unpack()

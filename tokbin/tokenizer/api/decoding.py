@@ -67,9 +67,8 @@ def _checked(core: Core, given: Any, skip_special: bool) -> list[int]:
     ids = given.ids if isinstance(given, Encoding) else given.tolist() if hasattr(given, "tolist") else given
     ids = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
     if set(map(type, ids)) - {int}:
-        ids = [
-            each.tolist() if hasattr(each, "tolist") else each for each in ids
-        ]  # numpy's and torch's scalars
+        # numpy's and torch's scalars
+        ids = [each.tolist() if hasattr(each, "tolist") else each for each in ids]
         for wrong in (each for each in ids if type(each) is not int):
             raise bad_argument("an id", type(wrong), "an integer, in a sequence of one dimension")
     tokens = core.tokens

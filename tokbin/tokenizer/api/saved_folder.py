@@ -12,20 +12,19 @@ from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer.api import compiled_file
 from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.api.for_transformers import config_of
-from tokbin.tokenizer.formats.published import MAIN_FILE
+from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE
 
 SUFFIX = ".tokbin"
 COMPILED_FILE = "tokenizer" + SUFFIX
-_CONFIG_FILE = "tokenizer_config.json"
 
 
 def write(core: Core, path: PathLike, overwrite: bool) -> Path | str:
     folder, config = locate(path), config_of(core)
-    files = {MAIN_FILE: core.files.data, _CONFIG_FILE: json.dumps(config, indent=1).encode()}
+    files = {MAIN_FILE: core.files.data, CONFIG_FILE: json.dumps(config, indent=1).encode()}
     made_from = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    files[COMPILED_FILE] = compiled_file.dumps(core, {_CONFIG_FILE: config}, made_from)
+    files[COMPILED_FILE] = compiled_file.dumps(core, {CONFIG_FILE: config}, made_from)
     # A model's own config holds more than this one does.
-    for name in () if overwrite or (folder / COMPILED_FILE).stat() else (MAIN_FILE, _CONFIG_FILE):
+    for name in () if overwrite or (folder / COMPILED_FILE).stat() else (MAIN_FILE, CONFIG_FILE):
         if (folder / name).stat() and (folder / name).read() != files[name]:
             what, why = f"cannot save the tokenizer to {folder}", f"it holds another {name}"
             raise ConfigError(Code.TARGET_EXISTS, what, why, "choose another folder, or pass overwrite=True")
@@ -54,19 +53,10 @@ def is_compiled(file: Location, data: bytes) -> bool:
     return file.name.endswith(SUFFIX) or data.startswith(compiled_file.MAGIC)
 
 
-def opened(core: Core, path: str) -> Core:
-    """Gives the kernel its tables now. It trusts none, so wrong ones under a right checksum are safe."""
-    try:
-        _ = core.kernel
-    except (ValueError, TypeError) as error:
-        raise compiled_file.damaged(path, f"the kernel refuses its tables: {str(error)[:100]}") from None
-    return core
-
-
 def read(file: Location, data: bytes) -> Core:
     found = compiled_file.loads(data, str(file))
     # Under another name it is a copy, and the files beside it may be another tokenizer's.
-    for name in (MAIN_FILE, _CONFIG_FILE) if file.name == COMPILED_FILE else ():
+    for name in (MAIN_FILE, CONFIG_FILE) if file.name == COMPILED_FILE else ():
         other = file.parent / name
         if other.stat() and hashlib.sha256(other.read()).hexdigest() != found.made_from.get(name):
             why, fix = f"the {name} beside it has changed", "load the folder, and save it again"

@@ -12,9 +12,8 @@ class Slot(NamedTuple):
 
 
 def slots_of(core: Core, *, is_pair: bool, with_special: bool) -> list[Slot]:
-    steps = [
-        step for step in core.post_processor if step.get("type") != "ByteLevel"
-    ]  # that only trims offsets
+    # ByteLevel only trims offsets.
+    steps = [step for step in core.post_processor if step.get("type") != "ByteLevel"]
     slots = [Slot(0), Slot(1, 1)][: 1 + is_pair] if not steps else _slots(steps[0], is_pair)
     why = None
     if slots is None or steps[1:]:

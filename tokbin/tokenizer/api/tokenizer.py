@@ -13,7 +13,7 @@ import numpy as np
 from tokbin.errors import Code, ConfigError, Issue, bad_argument
 from tokbin.native import Ids
 from tokbin.storage import PathLike
-from tokbin.tokenizer.api import decoding, for_transformers, saved_folder
+from tokbin.tokenizer.api import compiled_file, decoding, for_transformers, saved_folder
 from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.api.encoder_pool import EncoderPool, Ends
 from tokbin.tokenizer.api.encoding import Encoding
@@ -44,19 +44,20 @@ class Tokenizer:
         fewest_tokens: bool | None = None,
     ) -> Tokenizer:
         """From whatever `tokbin build --tokenizer` takes. The last three arguments are build's flags too."""
-        core, issues = (None, []) if revision or pattern or special_tokens else saved_folder.find(source)
-        if core and fewest_tokens is None:
-            fewest_tokens = core.vocabulary.encoder == "fewest-tokens"
-        made_for = core and core.pipeline and (core.parse_special, core.pipeline.model.takes_fewest)
-        if core and made_for == (parse_special, fewest_tokens) and engine in ("auto", "native"):
-            return cls(saved_folder.opened(core, str(source)))
-        from tokbin.tokenizer.api.loading import core_of
+        is_plain = not (revision or pattern or special_tokens)
+        compiled, issues = saved_folder.find(source) if is_plain else (None, [])
+        if (
+            compiled
+            and engine in ("auto", "native")
+            and compiled.has_tables_for(parse_special, fewest_tokens)
+        ):
+            return cls(compiled_file.opened(compiled, str(source)))
+        from tokbin.tokenizer.api.loading import core_of  # which imports `tokenizers`
 
-        files = (
-            core.files
-            if core
-            else fetch(source, revision=revision, pattern=pattern, special_tokens=special_tokens)
-        )
+        if compiled:
+            files = compiled.files
+        else:
+            files = fetch(source, revision=revision, pattern=pattern, special_tokens=special_tokens)
         files = files if fewest_tokens is None else files.taking_fewest(bool(fewest_tokens))
         core = core_of(files, engine, parse_special=bool(parse_special))
         core.issues += issues
@@ -190,10 +191,8 @@ class Tokenizer:
         if not is_wanted:
             return []
         if number is None:
-            what, why = (
-                f"{self._core.vocabulary.name} has no {role}",
-                "none is named, or has a well-known name",
-            )
+            what = f"{self._core.vocabulary.name} has no {role}"
+            why = "none is named, or has a well-known name"
             raise ConfigError(Code.NO_SPECIAL_TOKEN, what, why, f"leave out {role.lower()}=True")
         return [number]
 

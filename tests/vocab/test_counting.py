@@ -3,12 +3,13 @@ import re
 import threading
 from collections import Counter
 
-from support import fails, make_texts, write_bytes
+from support import fails, make_texts, write_bytes, write_jsonl
 
 import tokbin
 from tests.vocab.trainings import FLAKY, N, files, stored_counts
 from tokbin import DataError, train_tokenizer
 from tokbin.errors import Code
+from tokbin.vocab import counting
 from tokbin.vocab.counting import CountJob
 
 
@@ -64,3 +65,13 @@ def test_a_bad_record_in_a_sample_is_named_from_where_reading_began(tmp_path):
         for word in re.findall(r"line (\d+) \(counted from byte ([\d,]+)\)", message)[0]
     )
     assert path.read_bytes()[start:].splitlines()[line - 1] == b'{"text": 12345}'
+
+
+def test_too_many_bytes_of_distinct_pieces_are_refused_and_the_fix_works(tmp_path, monkeypatch):
+    path = write_jsonl(tmp_path / "a.jsonl", [f"{number:03}" for number in range(200)])
+    monkeypatch.setattr(counting, "MOST_BYTES", 200 * 4)  # the kernel keeps a cell between two pieces
+    assert train_tokenizer(tmp_path / "fits", path, 260).n_pieces == 200
+    monkeypatch.setattr(counting, "MOST_BYTES", 200 * 4 - 1)
+    with fails(DataError, Code.TOO_MANY_PIECES, "200 distinct pieces", "--sample and --overwrite"):
+        train_tokenizer(tmp_path / "tok", path, 260)
+    assert train_tokenizer(tmp_path / "tok", path, 260, sample=0.5, overwrite=True).n_pieces < 200

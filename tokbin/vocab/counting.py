@@ -1,4 +1,4 @@
-"""Counting a unit's pieces, as a job for a build's workers.
+"""Counting the input's pieces, as a job for a build's workers.
 
 A unit gives one shard: its counts and a manifest. A second attempt writes the same file under the same
 name, so that no unit can be counted twice.
@@ -10,19 +10,25 @@ from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tokbin import native
+from tokbin.errors import Code, DataError, Issue
 from tokbin.format import names
+from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import EMPTY, Cursor, Manifest, Skip, SplitCounts
 from tokbin.format.plan import EngineVersion, StoredFile
 from tokbin.native.pipeline import Family
-from tokbin.native.training import PieceCounter
+from tokbin.native.strings import Strings
+from tokbin.native.training import MOST_BYTES, Counts, PieceCounter
+from tokbin.progress import Journal
+from tokbin.storage import locate
 from tokbin.vocab import counts_file
-from tokbin.vocab.plan import is_sampled
+from tokbin.vocab.checkpoint import Checkpoint
+from tokbin.vocab.plan import CountPlan, is_sampled
 from tokbin.write import faults
 from tokbin.write.execution import Execution
 from tokbin.write.reading import ReadingJob
-from tokbin.write.result import WriteStats
 from tokbin.write.schedule import FaultLimitPassed, Schedule
 from tokbin.write.shard_writer import write_manifest
 from tokbin.write.task import Report, Task
@@ -55,14 +61,12 @@ class CountJob(ReadingJob):
                 skipped.update(record.reason for record in batch.dropped)
                 counted += Counter({kind: int(each.sum()) for kind, each in batch.counts.items()})
                 found = (Skip(file, *record) for record in batch.dropped if record.reason != EMPTY)
-                stop, progress = (
-                    Cursor(file, batch.end),
-                    Report(
-                        bytes_read,
-                        n_records=n_documents + skipped.total(),
-                        n_faults=skipped.total() - skipped[EMPTY],
-                        first_fault=progress.first_fault or next(found, None),
-                    ),
+                stop = Cursor(file, batch.end)
+                progress = Report(
+                    bytes_read,
+                    n_records=n_documents + skipped.total(),
+                    n_faults=skipped.total() - skipped[EMPTY],
+                    first_fault=progress.first_fault or next(found, None),
                 )
                 yield progress
         data = counts_file.dump(*counter.counts())
@@ -85,12 +89,47 @@ class CountJob(ReadingJob):
         yield Report(task.unit.size, write_manifest(self.build, manifest))
 
 
+class Counted(NamedTuple):
+    pieces: Strings
+    counts: Counts
+    n_text_bytes: int
+    executor: str | None  # None where the checkpoint had all the counts
+
+
 def count(
-    job: CountJob, schedule: Schedule, execution: Execution, max_skipped: float
-) -> tuple[WriteStats, str | None]:
-    """Runs the units that are left, and judges the records of all. Also says what they ran on, if any did."""
+    plan: CountPlan, family: Family, stored: Checkpoint, run: LastRun, execution: Execution, journal: Journal
+) -> Counted:
+    """Counts the units that the checkpoint lacks, judges the records of all, and adds up their counts."""
+    folder, roots = stored.path / plan.name, list(map(locate, plan.roots))
+    job = CountJob(folder, roots, plan.settings, family, plan.share, max_record=run.max_record)
+    shards = stored.begin(plan)
+    _announce(plan, len(shards), stored, journal)
+    if len(shards) < len(plan.units) or run.max_skipped > LastRun.read(folder).max_skipped:
+        run.write(folder)
+    schedule = Schedule(plan, shards, journal, run.max_skipped)
     try:
-        ran_on = execution.run(job, schedule, job.build) if schedule.n_left else None
+        ran_on = execution.run(job, schedule, folder) if schedule.n_left else None
     except FaultLimitPassed:
-        raise faults.too_many(job, schedule, max_skipped) from None
-    return faults.judge(job, schedule, max_skipped), ran_on
+        raise faults.too_many(job, schedule, run.max_skipped) from None
+    stats = faults.judge(job, schedule, run.max_skipped)
+    journal.check_strict()
+
+    pieces, counts = stored.total(plan, family, shards, journal)
+    if len(pieces.data) + len(pieces) > MOST_BYTES:
+        what, why = f"{len(pieces):,} distinct pieces are too many", f"they hold over {MOST_BYTES:,} bytes"
+        raise DataError(
+            Code.TOO_MANY_PIECES, what, why, "count less of the text with --sample and --overwrite"
+        )
+    return Counted(pieces, counts, stats.n_text_bytes, ran_on)
+
+
+def _announce(plan: CountPlan, n_counted: int, stored: Checkpoint, journal: Journal) -> None:
+    if plan.sample:
+        message = (
+            f"the sample is {plan.share:.1%} of the documents in {len(plan.units):,} unit(s), which hold "
+            f"{plan.n_bytes_read:,} of the input's {sum(file.size for file in plan.files):,} bytes"
+        )
+        journal.note(Issue(Code.SAMPLE_TAKEN, "info", message))
+    if n_counted:
+        message = f"{stored.path} has the counts of {n_counted:,} of {len(plan.units):,} unit(s)"
+        journal.note(Issue(Code.RESUMED, "info", message, n_counted))

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tokbin import native
-from tokbin.errors import Code, ConfigError, DataError, Issue, bad_argument, needs_extra
+from tokbin.errors import Code, ConfigError, Issue, bad_argument, needs_extra
 from tokbin.format import records
 from tokbin.format.last_run import LastRun
 from tokbin.format.settings import Settings, parse_size
 from tokbin.native.pipeline import Family
-from tokbin.native.training import MOST_BYTES, Merger
+from tokbin.native.training import Merger
 from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, locate
 from tokbin.version import __version__
@@ -23,14 +23,13 @@ from tokbin.vocab.checkpoint import Checkpoint
 from tokbin.vocab.merging import MAX_GROWTH, Goal, learn
 from tokbin.vocab.plan import CountPlan, parse_sample
 from tokbin.write.execution import STALL_SECONDS, Execution
-from tokbin.write.schedule import Schedule
 
 with needs_extra("build", "training a vocabulary"):
     from tokbin.inputs.discovery import discover
     from tokbin.tokenizer.formats.split_patterns import NAMES, family_of
     from tokbin.tokenizer.recognition.patterns import PATTERNS
     from tokbin.vocab import output
-    from tokbin.vocab.counting import CountJob, count
+    from tokbin.vocab.counting import count
     from tokbin.vocab.tokenizer_files import checked_specials, files_of
     from tokbin.write import faults
 
@@ -102,30 +101,19 @@ def train_tokenizer(
     plan = stored.choose(wanted, may_replace=overwrite and bool(paths))
     journal.check_strict()
 
-    work, family = stored.path / plan.name, _family(plan.family)
-    last = LastRun() if paths else LastRun.read(work)
+    # With no inputs named, this goes on from an earlier run, and so with its limits.
+    last = LastRun() if paths else LastRun.read(stored.path / plan.name)
     limit = last.max_skipped if max_skipped is None else float(max_skipped)
-    roots = list(map(locate, plan.roots))
-    job = CountJob(work, roots, plan.settings, family, plan.share, max_record=longest or last.max_record)
-    shards = stored.begin(plan)
-    _announce(plan, len(shards), stored, journal)
-    if len(shards) < len(plan.units) or limit > LastRun.read(work).max_skipped:
-        LastRun(time.time(), limit, job.max_record).write(work)
-    stats, ran_on = count(job, Schedule(plan, shards, journal, limit), execution, limit)
-    journal.check_strict()
-
-    pieces, counts = stored.total(plan, family, shards, journal)
-    if len(pieces.data) + len(pieces) > MOST_BYTES:
-        what, why = f"{len(pieces):,} distinct pieces are too many", f"they hold over {MOST_BYTES:,} bytes"
-        raise DataError(Code.TOO_MANY_PIECES, what, why, "count less of the text with --sample")
-    merges = learn(Merger(pieces, counts), goal, journal)
+    run, family = LastRun(time.time(), limit, longest or last.max_record), _family(plan.family)
+    counted = count(plan, family, stored, run, execution, journal)
+    merges = learn(Merger(counted.pieces, counted.counts), goal, journal)
     record = {
         "tokbin": __version__,
         "vocab_size": int(vocab_size),
         "split_pattern": family,
         "min_exposure": merges.threshold,
-        "text_bytes": stats.n_text_bytes,
-        "distinct_pieces": len(pieces),
+        "text_bytes": counted.n_text_bytes,
+        "distinct_pieces": len(counted.pieces),
     }
     files = files_of(merges, family, specials, journal) | {output.RECORD: records.dump(record)}
     output.publish(folder, files, overwrite)
@@ -135,9 +123,9 @@ def train_tokenizer(
         vocab_size=int(vocab_size),
         n_internal=merges.is_visible.count(False),
         min_exposure=merges.threshold,
-        n_text_bytes=stats.n_text_bytes,
-        n_pieces=len(pieces),
-        executor=ran_on,
+        n_text_bytes=counted.n_text_bytes,
+        n_pieces=len(counted.pieces),
+        executor=counted.executor,
         issues=tuple(journal.issues),
         seconds=time.monotonic() - began,
     )
@@ -182,15 +170,3 @@ def _family(name: str) -> Family:
 
 def _is_within(path: str, folder: Location) -> bool:
     return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
-
-
-def _announce(plan: CountPlan, n_counted: int, stored: Checkpoint, journal: Journal) -> None:
-    if plan.sample:
-        message = (
-            f"the sample is {plan.share:.1%} of the documents in {len(plan.units):,} unit(s), which hold "
-            f"{plan.n_bytes_read:,} of the input's {sum(file.size for file in plan.files):,} bytes"
-        )
-        journal.note(Issue(Code.SAMPLE_TAKEN, "info", message))
-    if n_counted:
-        message = f"{stored.path} has the counts of {n_counted:,} of {len(plan.units):,} unit(s)"
-        journal.note(Issue(Code.RESUMED, "info", message, n_counted))

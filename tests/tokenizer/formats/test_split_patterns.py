@@ -27,10 +27,11 @@ from tokbin.tokenizer.formats.split_patterns import NAMES, family_of
         r"(?:a|[b(]){2,3}+|[$^]|[\s\S]",
         r"\p{L}+| ",
         r"[]a]{1,2}+|\S|\s",
+        r"[\x80-\xff]+|(?i)A+|--|[\s\S]",
     ],
 )
 def test_a_regex_means_what_it_means_to_tiktoken(pattern):
-    rng, alphabet = random.Random(1), "aab(]$^111  \n"
+    rng, alphabet = random.Random(1), "aab(]$^111éé  \n"
     oracle = encoding(random_ranks(rng, alphabet, 400), pattern)
     assert_same(fetch(oracle), oracle, random_texts(rng, alphabet, 300))
 
@@ -53,7 +54,9 @@ def test_patterns_have_families(patterns):
     ]
 
 
-@pytest.mark.parametrize("pattern", ["gtp2", "GPT 2", "", 3, "(a", "(?m)^a", "[[:alpha:]]+|.", r"\bx|."])
+@pytest.mark.parametrize(
+    "pattern", ["gtp2", "GPT 2", "", 3, "(a", "(?m)^a", "[[:alpha:]]", r"\bx", r"\<x", "a(?i)b|c", "[a-z--b]"]
+)
 def test_a_pattern_that_would_be_misread_is_refused(pattern):
     with pytest.raises(tokbin.ConfigError, match="--split-pattern cannot be"):
         byte_level_spec(BYTES, [], pattern, {})

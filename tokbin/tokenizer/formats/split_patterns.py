@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tokbin.errors import bad_argument, needs_extra
+from tokbin.errors import ConfigError, bad_argument, needs_extra
 from tokbin.native.pipeline import Family
 from tokbin.tokenizer.recognition.patterns import PATTERNS, SPELLINGS
 
@@ -30,6 +30,11 @@ TIKTOKEN_CL100K = (
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"
 _PART = re.compile(r"\\[pPxu]\{[^}]*\}|\\[pP]\w|\\x\w\w|\\u\w{4}|\\.|\[\^?\]?|\{\d+,?\d*\}\+?|.", re.DOTALL)
+_READ_DIFFERENTLY = {
+    r"(?<!\\)\(\?[a-z-]*m[a-z-]*[:)]": "the flag m",
+    r"[^\\(|]\(\?[a-z-]+\)": "flags that are set in the middle of a branch",
+    r"\[:\^?\w+:\]": "[:classes:]",
+}
 
 
 def family_of(pattern: str) -> Family | None:
@@ -56,17 +61,18 @@ def pre_tokenizer(pattern: str, *, drops_unmatched: bool = False) -> dict[str, A
 
 
 def for_oniguruma(regex: str) -> str:
-    r"""In `tokenizers`, ^ and $ match at every line, x{1,3}+ repeats x{1,3}, and \w is another set."""
-    if re.search(r"(?<!\\)\(\?[a-z-]*m[a-z-]*[:)]", regex):
-        raise bad_argument("--split-pattern", regex, "free of the flag m, which tokenizers takes for s")
-    if re.search(r"\[:\^?\w+:\]", regex) or {r"\b", r"\B", r"\h", r"\H"} & set(_PART.findall(regex)):
-        raise bad_argument(
-            "--split-pattern", regex, r"free of \b, \h and [:classes:], which engines read differently"
-        )
+    r"""In `tokenizers`, ^ and $ match at each line, x{1,3}+ repeats, \xe9 is a byte and \w another set."""
+    for sign, name in _READ_DIFFERENTLY.items():
+        if re.search(sign, regex):
+            raise _read_differently(regex, name)
     parts: list[str] = []
     opened: list[int] = []  # where each open group or class starts
     atom = class_depth = 0
     for part in _PART.findall(regex):
+        if part in (r"\b", r"\B", r"\h", r"\H") or (part in (r"\<", r"\>") and not class_depth):
+            raise _read_differently(regex, part)
+        if class_depth and part in ("-", "~") and parts[-1] == part:
+            raise _read_differently(regex, f"{part * 2} in a class")
         if part[0] == "[" or (part == "(" and not class_depth):
             opened.append(len(parts))
             class_depth += part[0] == "["
@@ -79,10 +85,16 @@ def for_oniguruma(regex: str) -> str:
         else:
             atom = len(parts)
             part = re.sub(r"^(\\[pP])(\w)$", r"\1{\2}", part)
+            part = re.sub(r"^\\x([89a-fA-F]\w)$", r"\\x{\1}", part)
             part = {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}.get(part, part)
             part = part if class_depth else {"^": r"\A", "$": r"\z"}.get(part, part)
         parts.append(part)
     return "".join(parts)
+
+
+def _read_differently(regex: str, what: str) -> ConfigError:
+    expected = f"free of {what}, which tiktoken and tokenizers read differently"
+    return bad_argument("--split-pattern", regex, expected)
 
 
 def _compiling(pattern: str) -> str:

@@ -13,9 +13,9 @@ from fault_proxy import FaultProxy
 from ray.cluster_utils import Cluster
 
 import tokbin
-from tokbin.write.local_ray import environment
-from tokbin.write.pool import Event
-from tokbin.write.ray_executor import RayCrew
+from tokbin.write.executors.local_ray import environment
+from tokbin.write.executors.pool import Event
+from tokbin.write.executors.ray_executor import RayCrew
 from tokbin.write.task import Report
 
 SIZES = {"unit_size": "64K", "shard_size": "32K"}

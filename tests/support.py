@@ -9,6 +9,7 @@ import random
 import socket
 import sys
 import time
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -154,3 +155,13 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
     return result
+
+
+def parted(texts, fraction):
+    """Into train and valid, by the holdout's rule."""
+    valid = [text for text in texts if zlib.crc32(text.encode()) < fraction * 2**32]
+    return [text for text in texts if text not in valid], valid
+
+
+def both_splits(path):
+    return documents(path), documents(path, "valid")

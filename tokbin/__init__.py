@@ -54,11 +54,11 @@ if TYPE_CHECKING:
     from tokbin.tokenizer.api.encoding import Encoding as Encoding
     from tokbin.tokenizer.api.tokenizer import Tokenizer as Tokenizer
     from tokbin.vocab.train import TrainResult as TrainResult, train_tokenizer as train_tokenizer
-    from tokbin.write.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
     from tokbin.write.driver import build as build
     from tokbin.write.estimate import Estimate as Estimate
     from tokbin.write.result import WriteResult as WriteResult, WriteStats as WriteStats
-    from tokbin.write.stream_writer import StreamWriter as StreamWriter
+    from tokbin.write.stream.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
+    from tokbin.write.stream.writer import StreamWriter as StreamWriter
 
 _MODULES = {
     "inputs.iterables": ["SkipDocument", "jsonl", "txt_dir"],
@@ -86,11 +86,11 @@ _MODULES = {
     "tokenizer.api.encoding": ["Encoding"],
     "tokenizer.api.tokenizer": ["Tokenizer"],
     "vocab.train": ["TrainResult", "train_tokenizer"],
-    "write.config": ["ErrorPolicy", "WriterConfig"],
+    "write.stream.config": ["ErrorPolicy", "WriterConfig"],
     "write.driver": ["build"],
     "write.estimate": ["Estimate"],
     "write.result": ["WriteResult", "WriteStats"],
-    "write.stream_writer": ["StreamWriter"],
+    "write.stream.writer": ["StreamWriter"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -70,7 +70,15 @@ def _make_inputs(folder: Path, n_files: int, size: int) -> None:
 
 def chaos(arguments: argparse.Namespace, scratch: Path, _: str) -> None:
     """The test itself, since it has the cluster, the S3 server and the comparison."""
-    command = [sys.executable, "-m", "pytest", "-qs", str(ROOT / "tests/write/test_nodes.py"), "-k", "zombie"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qs",
+        str(ROOT / "tests/write/executors/test_nodes.py"),
+        "-k",
+        "zombie",
+    ]
     printed = run(command, None, {"CHAOS_SEEDS": arguments.seeds}).stdout
     print("\n" + "\n".join(printed.splitlines()[-4:]))
 

@@ -71,7 +71,7 @@ def _use_crowds(stack: ExitStack, workers: int) -> None:
     """The driver has the same calls and streams to handle as with an actor each."""
     import ray
 
-    from tokbin.write import ray_executor
+    from tokbin.write.executors import ray_executor
 
     real_init, real_run = ray_executor.RayCrew.__init__, ray_executor.run_on_ray
 

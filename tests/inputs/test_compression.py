@@ -16,6 +16,7 @@ def test_a_file_cut_anywhere_is_an_error(tmp_path, read, name):
     path = write_jsonl(tmp_path / name, make_texts(5))
     member = path.read_bytes()
     for size in {*range(2 * len(member))} - {len(member)}:
+        path.unlink(missing_ok=True)  # ext4 flushes a file that is written over
         path.write_bytes((member * 2)[:size])
         with pytest.raises(DataError) as raised:
             read(path)
@@ -38,6 +39,7 @@ def test_a_flipped_bit_never_changes_the_text(tmp_path, read, name):
     whole, rng = path.read_bytes(), random.Random(0)
     expected = read(path)
     for at in range(10, len(whole)):
+        path.unlink()
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :])
         try:
             assert read(path) == expected

@@ -5,6 +5,7 @@ import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from support import fails, make_texts
 
 from tokbin import DataError
@@ -60,3 +61,16 @@ def test_damage_ends_in_an_error_or_the_right_texts(tmp_path, read):
         except DataError:
             n_refused += 1
     assert 50 < n_refused < 200
+
+
+@pytest.mark.parametrize("options", [{}, {"write_page_index": True}, {"use_dictionary": False}])
+@pytest.mark.parametrize("last", ["other", "a longer text"])
+def test_files_joined_by_cat_are_refused(tmp_path, read, options, last):
+    path, whole = tmp_path / "a.parquet", b""
+    for text in ("first", "later", last):
+        pq.write_table(pa.table({"text": [text], "n": [1]}), path, **options)
+        assert read(path) == {0: text}
+        whole += path.read_bytes()
+    path.write_bytes(whole)
+    with fails(DataError, Code.UNREADABLE_INPUT, path, "joined"):
+        read(path)

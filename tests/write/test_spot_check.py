@@ -17,7 +17,8 @@ from tokbin.inputs.batch import Batch
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import recipe
 from tokbin.tokenizer.files import fetch
-from tokbin.write import records, spot_check
+from tokbin.write import spot_check
+from tokbin.write.stream import records
 
 SMALL = {"unit_size": "8K", "shard_size": "1K"}
 TEXTS = make_texts(200)

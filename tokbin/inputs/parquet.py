@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokbin.errors import Code, DataError
 from tokbin.format.settings import Settings
 from tokbin.inputs import batch
 from tokbin.inputs.batch import Batch, FilePart
@@ -17,6 +19,8 @@ from tokbin.inputs.compression import decompressed
 from tokbin.inputs.impostors import HEAD_BYTES, check_head
 
 PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
+_TRAILER_BYTES = 8
+_MOST_INDEX_BYTES = 16 << 20
 
 
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
@@ -28,6 +32,8 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         file = pq.ParquetFile(
             stored, buffer_size=PAGE_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
+        if not part.start:
+            _check_not_joined(stored, file, part)
         columns = Columns(file.schema_arrow, part, settings)
         leaves = list(dict.fromkeys(map(".".join, columns.paths)))
         sizes = _owned_groups(file.metadata, part)
@@ -48,6 +54,27 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
                         f"row group {group} does not hold the number of rows that it states"
                     )
             place = end
+
+
+def _check_not_joined(stored: BinaryIO, file: pq.ParquetFile, part: FilePart) -> None:
+    """After `cat a b`, the footer of b may well fit the pages of a, and would give their rows alone."""
+    metadata = file.metadata
+    group, column = metadata.num_row_groups - 1, metadata.num_columns - 1
+    if min(group, column) < 0:
+        return
+    # Reading from it raises where its description is damaged. Merely asking for that aborts the process.
+    with suppress(pa.ArrowException, OSError):
+        next(file.reader.iter_batches(1, [group], [column], use_threads=False), None)
+        last = metadata.row_group(group).column(column)
+        end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+        # What the footer does not account for: earlier files, and indexes of some megabytes at most.
+        unexplained = min(part.size - _TRAILER_BYTES - metadata.serialized_size - end, part.size)
+        if unexplained > 0:
+            start = stored.seek(max(unexplained - _MOST_INDEX_BYTES, 0))
+            if b"PAR1PAR1" in stored.read(unexplained + 4 - start):
+                what = f"{part.location} is several Parquet files joined together"
+                why = "only the last one's rows are listed at its end"
+                raise DataError(Code.UNREADABLE_INPUT, what, why, "give the separate files instead")
 
 
 def _owned_groups(metadata: pq.FileMetaData, part: FilePart) -> dict[int, int]:

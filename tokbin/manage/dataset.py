@@ -11,8 +11,8 @@ from tokbin.manage.remove import Removal, clean_source
 from tokbin.manage.report import VerifyReport
 from tokbin.manage.verify import verify_source
 from tokbin.storage import Location, PathLike, locate
-from tokbin.write.config import ErrorPolicy, WriterConfig
 from tokbin.write.result import WriteResult
+from tokbin.write.stream.config import ErrorPolicy, WriterConfig
 
 
 class Dataset:
@@ -34,7 +34,7 @@ class Dataset:
         special_tokens: Mapping[str, int | None] | Sequence[str] | None = None,
     ) -> WriteResult:
         """`docs` yields str, UTF-8 bytes, `(id, text)` or `SkipDocument`. It is read once."""
-        from tokbin.write.stream_writer import StreamWriter, check_documents
+        from tokbin.write.stream.writer import StreamWriter, check_documents
 
         check_documents(docs)
         with StreamWriter(

@@ -35,6 +35,6 @@ def locate(path: PathLike) -> Location:
 
 def as_list(paths: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
     """For arguments that take one path or several."""
-    return (
-        [paths] if isinstance(paths, str | os.PathLike | Location) else [] if paths is None else list(paths)
-    )
+    if isinstance(paths, str | os.PathLike | Location):
+        return [paths]
+    return [] if paths is None else list(paths)

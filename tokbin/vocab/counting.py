@@ -27,7 +27,7 @@ from tokbin.vocab import counts_file
 from tokbin.vocab.checkpoint import Checkpoint
 from tokbin.vocab.plan import CountPlan, is_sampled
 from tokbin.write import faults
-from tokbin.write.execution import Execution
+from tokbin.write.executors.execution import Execution
 from tokbin.write.reading import ReadingJob
 from tokbin.write.schedule import FaultLimitPassed, Schedule
 from tokbin.write.shard_writer import write_manifest

@@ -6,18 +6,12 @@ count and each one's length; then their bytes.
 
 from __future__ import annotations
 
-import sys
-
 import numpy as np
 
 from tokbin.format import records
 from tokbin.native.strings import Strings
 from tokbin.native.training import Counts
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from tokbin.zstd import zstd
 
 MAGIC = b"tbcount1"
 

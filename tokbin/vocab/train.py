@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,12 +16,12 @@ from tokbin.format.settings import Settings, parse_size
 from tokbin.native.pipeline import Family
 from tokbin.native.training import Merger
 from tokbin.progress import Journal, Observer
-from tokbin.storage import Location, PathLike, locate
+from tokbin.storage import Location, PathLike, as_list, locate
 from tokbin.version import __version__
 from tokbin.vocab.checkpoint import Checkpoint
 from tokbin.vocab.merging import MAX_GROWTH, Goal, learn
 from tokbin.vocab.plan import CountPlan, parse_sample
-from tokbin.write.execution import STALL_SECONDS, Execution
+from tokbin.write.executors.execution import STALL_SECONDS, Execution
 
 with needs_extra("build", "training a vocabulary"):
     from tokbin.inputs.discovery import discover
@@ -96,7 +95,7 @@ def train_tokenizer(
     output.check_free(folder, overwrite)
     stored = Checkpoint(_checkpoint_path(folder, checkpoint))
 
-    paths = [inputs] if isinstance(inputs, str | os.PathLike | Location) else list(inputs or ())
+    paths = as_list(inputs)
     wanted = _plan(paths, settings, split_pattern, parse_sample(sample), stored, folder, journal)
     plan = stored.choose(wanted, may_replace=overwrite and bool(paths))
     journal.check_strict()

@@ -19,7 +19,7 @@ from tokbin.progress import Journal, Observer
 from tokbin.storage import Location, PathLike, as_list, concurrently, locate
 from tokbin.write import publisher
 from tokbin.write.choice import Choice, choose
-from tokbin.write.execution import STALL_SECONDS, Execution
+from tokbin.write.executors.execution import STALL_SECONDS, Execution
 from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import Shards, carry_over, committed_shards, unfinished_plans

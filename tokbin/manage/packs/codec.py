@@ -5,16 +5,11 @@ from __future__ import annotations
 import io
 import lzma
 import struct
-import sys
 import zlib
 
 from tokbin.errors import bad_argument
 from tokbin.manage.packs.contents import damaged_pack
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from tokbin.zstd import zstd
 
 DEFAULT_METHOD, DEFAULT_LEVEL = "zstd", 3
 LEVELS = {"zstd": range(1, 23), "lzma": range(10)}

@@ -11,7 +11,6 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-import sys
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -23,11 +22,7 @@ from tokbin.format.meta import Vocabulary
 from tokbin.native.pipeline import AddedToken, Model, Pipeline, Stage
 from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.bundle import TokenizerFiles
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from tokbin.zstd import zstd
 
 MAGIC = b"\x89TOKBIN\n"
 VERSION = 1

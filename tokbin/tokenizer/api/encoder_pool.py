@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
 from tokbin.native import Ids
 from tokbin.native.strings import to_utf8
@@ -86,9 +87,7 @@ class EncoderPool:
         self._permits.put(None)
 
     def _deal_permits(self) -> None:
-        self._cores = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
+        self._cores = usable_cpus()
         self._permits: SimpleQueue[None] = SimpleQueue()  # a tenth of a Semaphore's cost
         for _ in range(self._cores):
             self._permits.put(None)

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
-from tokbin.write.local_ray import private_ray_environment
-from tokbin.write.pool import Crew, Event
-from tokbin.write.preflight import Preflight, check_same, code_version
-from tokbin.write.ray_head import Head, check_address
+from tokbin.write.executors.local_ray import private_ray_environment
+from tokbin.write.executors.pool import Crew, Event
+from tokbin.write.executors.preflight import Preflight, check_same, code_version
+from tokbin.write.executors.ray_head import Head, check_address
 from tokbin.write.task import STOP_SECONDS, Job, Report, Runner, Task
 
 with needs_extra("build", "--executor ray"):
@@ -188,7 +188,7 @@ def _start_private(cpus: int) -> str:
 def _init(what: str, fix: str, **options: Any) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
     # Ray puts the working directory on its workers' path, where a checkout would hide the installed tokbin.
-    is_shadowed = os.path.isdir("tokbin") and not os.path.samefile("tokbin", Path(__file__).parent.parent)
+    is_shadowed = os.path.isdir("tokbin") and not os.path.samefile("tokbin", Path(__file__).parents[2])
     try:
         with chdir("/") if is_shadowed else nullcontext():
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)

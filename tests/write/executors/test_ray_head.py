@@ -5,7 +5,7 @@ from support import fails, free_port, wait_until
 
 from tokbin import ExecutionError
 from tokbin.errors import Code
-from tokbin.write import ray_head
+from tokbin.write.executors import ray_head
 
 
 @pytest.mark.parametrize(

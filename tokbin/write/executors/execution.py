@@ -12,11 +12,11 @@ from tokbin import buffers
 from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
 from tokbin.storage import Location
-from tokbin.write.pool import Crew, Pool
-from tokbin.write.preflight import Preflight
+from tokbin.write.executors.pool import Crew, Pool
+from tokbin.write.executors.preflight import Preflight
+from tokbin.write.executors.thread_executor import ThreadCrew
 from tokbin.write.schedule import Schedule
 from tokbin.write.task import Job
-from tokbin.write.thread_executor import ThreadCrew
 
 EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
@@ -56,7 +56,7 @@ class Execution:
         if self.executor != "ray" and not wants_ray:
             run(ThreadCrew(job))
             return "threads"
-        from tokbin.write.ray_executor import run_on_ray
+        from tokbin.write.executors.ray_executor import run_on_ray
 
         run_on_ray(
             job, Preflight.of(build, schedule.plan), None if address == "local" else address, local_cpus, run

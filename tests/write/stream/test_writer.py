@@ -14,7 +14,7 @@ from tokbin import (
     WriterConfig,
 )
 from tokbin.errors import Code
-from tokbin.write import records
+from tokbin.write.stream import records
 
 SMALL = WriterConfig(shard_bytes=2000)
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tokbin.write.execution import _wants_ray
+from tokbin.write.executors.execution import _wants_ray
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ NETWORK_DISK_SECONDS = 3.0  # it may take that long to show a new file
 @cache
 def code_version() -> str:
     """Two checkouts can carry one version number, so the code is hashed too."""
-    digest, package = hashlib.sha256(), Path(__file__).parent.parent
+    digest, package = hashlib.sha256(), Path(__file__).parents[2]
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
     return f"{__version__} ({digest.hexdigest()[:8]})"

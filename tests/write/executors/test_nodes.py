@@ -14,7 +14,7 @@ from support import fails, make_texts, shard_hashes, upload, write_jsonl
 import tokbin
 from tokbin import ExecutionError, TokbinError
 from tokbin.errors import Code
-from tokbin.write import pool, ray_executor
+from tokbin.write.executors import pool, ray_executor
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Writing a source from documents that a program makes."""
+"""`StreamWriter`: takes documents one at a time, and publishes them when it is closed."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ from tokbin.format.manifest import Cursor, Skip
 from tokbin.progress import Journal
 from tokbin.storage import PathLike, locate
 from tokbin.write import publisher
-from tokbin.write.config import ErrorPolicy, WriterConfig
 from tokbin.write.findings import remarks
 from tokbin.write.heartbeat import heartbeat
-from tokbin.write.records import Gatherer, RunningHash
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import committed_shards
 from tokbin.write.shard_writer import ShardWriter
+from tokbin.write.stream.config import ErrorPolicy, WriterConfig
+from tokbin.write.stream.records import Gatherer, RunningHash
 
 with needs_extra("build", "writing a source"):
     from tokbin.tokenizer import agreement
     from tokbin.tokenizer.files import SpecialTokens, fetch
     from tokbin.tokenizer.recipe import check_options, prepare
     from tokbin.write.spot_check import KernelDisagrees, Sampler, SpotCheck
-    from tokbin.write.stream_build import choose_build
+    from tokbin.write.stream.choice import choose_build
     from tokbin.write.worker import encode
 
 _NO_TEXT: Any = object()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from tokbin.cpus import usable_cpus
-from tokbin.write.pool import Event
+from tokbin.write.executors.pool import Event
 from tokbin.write.task import STOP_SECONDS, Job, Report, Runner, Task
 
 

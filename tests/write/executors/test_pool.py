@@ -9,8 +9,9 @@ from support import fails, shard_hashes, wait_until
 import tokbin
 from tokbin import DataError, ExecutionError, StorageError
 from tokbin.errors import Code
-from tokbin.write import pool, schedule
-from tokbin.write.thread_executor import ThreadCrew
+from tokbin.write import schedule
+from tokbin.write.executors import pool
+from tokbin.write.executors.thread_executor import ThreadCrew
 from tokbin.write.worker import UnitWorker
 
 SMALL = {"unit_size": "4K", "shard_size": "1K", "executor": "threads"}

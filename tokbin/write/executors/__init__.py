@@ -1,0 +1,1 @@
+"""Running a schedule's units on threads or on Ray."""

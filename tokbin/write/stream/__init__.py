@@ -1,0 +1,1 @@
+"""Writing a source from documents that a program makes."""

@@ -1,0 +1,8 @@
+"""The zstd module, which joined the standard library in Python 3.14."""
+
+import sys
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd

@@ -1,4 +1,3 @@
-
 from support import (
     both_splits,
     expected_ids,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import accumulate
 from typing import BinaryIO
 
@@ -19,6 +18,7 @@ from tokbin.inputs.compression import decompressed
 from tokbin.inputs.impostors import HEAD_BYTES, check_head
 
 PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
+_SEAM = b"PAR1PAR1"  # a file begins and ends with half of this
 _TRAILER_BYTES = 8
 _MOST_INDEX_BYTES = 16 << 20
 
@@ -58,23 +58,30 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
 
 def _check_not_joined(stored: BinaryIO, file: pq.ParquetFile, part: FilePart) -> None:
     """After `cat a b`, the footer of b may well fit the pages of a, and would give their rows alone."""
+    start, stop = _where_it_may_begin(file, part.size)
+    for at in range(start, stop, batch.BATCH_BYTES):
+        stored.seek(at)
+        if _SEAM in stored.read(min(batch.BATCH_BYTES, stop - at) + len(_SEAM)):
+            what = f"{part.location} is several Parquet files joined together"
+            why = "only the last one's rows are listed at its end"
+            raise DataError(Code.UNREADABLE_INPUT, what, why, "give the separate files instead")
+
+
+def _where_it_may_begin(file: pq.ParquetFile, size: int) -> tuple[int, int]:
+    """The file that the footer describes. Without indexes, which lie after the last column, that is exact."""
     metadata = file.metadata
     group, column = metadata.num_row_groups - 1, metadata.num_columns - 1
     if min(group, column) < 0:
-        return
-    # Reading from it raises where its description is damaged. Merely asking for that aborts the process.
-    with suppress(pa.ArrowException, OSError):
+        return 0, size
+    try:
+        # Reading raises where the column's description is damaged. Merely asking for that aborts the process.
         next(file.reader.iter_batches(1, [group], [column], use_threads=False), None)
         last = metadata.row_group(group).column(column)
-        end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
-        # What the footer does not account for: earlier files, and indexes of some megabytes at most.
-        unexplained = min(part.size - _TRAILER_BYTES - metadata.serialized_size - end, part.size)
-        if unexplained > 0:
-            start = stored.seek(max(unexplained - _MOST_INDEX_BYTES, 0))
-            if b"PAR1PAR1" in stored.read(unexplained + 4 - start):
-                what = f"{part.location} is several Parquet files joined together"
-                why = "only the last one's rows are listed at its end"
-                raise DataError(Code.UNREADABLE_INPUT, what, why, "give the separate files instead")
+    except (pa.ArrowException, OSError):
+        return 0, size
+    end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    left_over = min(size - _TRAILER_BYTES - metadata.serialized_size - end, size)
+    return max(left_over - _MOST_INDEX_BYTES, 0), left_over
 
 
 def _owned_groups(metadata: pq.FileMetaData, part: FilePart) -> dict[int, int]:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.build import families, files, formats, hard, kernel, memory
+from benchmarks.build import families, files, formats, hard, kernel, memory, stages, startup, workloads
 from benchmarks.build.bench import FULL, QUICK, Bench
 from benchmarks.build.vocabulary import Vocabulary
 from benchmarks.families import FAMILIES
@@ -17,6 +17,9 @@ SECTIONS = {
     "families": families.measure,
     "hard": hard.measure,
     "files": files.measure,
+    "stages": stages.measure,
+    "startup": startup.measure,
+    "workloads": workloads.measure,
     "formats": formats.measure,
     "memory": memory.measure,
 }
@@ -30,12 +33,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a tokenizer.json or a Hub id")
     parser.add_argument("--eos-token", default="<|endoftext|>", help="the token that ends a document")
     parser.add_argument(
-        "--families", nargs="+", choices=FAMILIES, default=[], help="for `families` and `hard`"
+        "--families", nargs="+", choices=FAMILIES, default=[], help="for `families`, `hard` and `workloads`"
     )
     parser.add_argument("--cores", type=int, help="how many cores to use (default: all)")
     # gigatoken takes a file at a time and holds all of its ids, so it needs files neither tiny nor huge.
     parser.add_argument("--file-mb", type=int, help="text in each input file (default: 16 for each core)")
     parser.add_argument("--rounds", type=int, help="runs of each contender (default: 3, or 1 with --quick)")
+    parser.add_argument("--chart", type=Path, help="an SVG file in which `files` draws its speeds")
     parser.add_argument("--quick", action="store_true", help="small samples: a check, not a measurement")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -69,6 +73,7 @@ def main() -> None:
             sizes=QUICK if arguments.quick else FULL,
             file_bytes=(arguments.file_mb or 16 * len(cores)) * MB,
             scratch=Path(scratch),
+            chart=arguments.chart and arguments.chart.absolute(),
         )
         print(
             f"{machine.describe()}. Rounds: {bench.rounds}. {arguments.tokenizer}, unless a family is named."

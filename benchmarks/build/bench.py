@@ -23,6 +23,7 @@ class Sizes:
     oracle: float
     """Of each part."""
     files: float
+    workloads: float
     formats: float
     slow_peer: float
     """For each core."""
@@ -38,6 +39,7 @@ FULL = Sizes(
     kernel=200 * MB,
     oracle=2 * MB,
     files=float("inf"),
+    workloads=400 * MB,
     formats=75 * MB,
     slow_peer=3 * MB,
     family=50 * MB,
@@ -48,6 +50,7 @@ QUICK = Sizes(
     kernel=10 * MB,
     oracle=0.3 * MB,
     files=100 * MB,
+    workloads=10 * MB,
     formats=4 * MB,
     slow_peer=0.5 * MB,
     family=3 * MB,
@@ -68,6 +71,7 @@ class Bench:
     file_bytes: float
     """The size of the files that the corpus is cut into for the `files` section."""
     scratch: Path
+    chart: Path | None = None
 
     def with_family(self, family: Family) -> "Bench":
         return replace(self, vocabulary=Vocabulary.load(str(family.path()), eos_token=""))

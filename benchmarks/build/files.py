@@ -1,9 +1,12 @@
 """The whole job: JSONL files in the page cache to shards on disk, on all of the chosen cores."""
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -11,12 +14,15 @@ from benchmarks.build import writers
 from benchmarks.build.bench import Bench
 from benchmarks.build.exactness import Expected, ask_oracle
 from benchmarks.corpus import Part, cuts
-from benchmarks.harness import MB
+from benchmarks.harness import MB, processes
 from benchmarks.harness.rounds import interleave, ratio, summary
 from benchmarks.harness.tables import figure, print_table
+from benchmarks.harness.venvs import MATPLOTLIB
 
 THREADS = "tokbin, threads"
 RAY = "tokbin, Ray"
+
+Rates = dict[str, list[float]]  # MB/s of each program, in each round
 
 
 @dataclass(frozen=True)
@@ -29,18 +35,29 @@ class Contender:
 
 def measure(bench: Bench) -> list[str]:
     """Prints the tables, and returns the failures."""
-    parts = [sample.part for sample in _samples(bench, bench.parts, bench.sizes.files)]
+    parts = [sample.part for sample in cuts.samples(bench.parts, bench.sizes.files, bench.new_folder())]
     contenders = _on_whole_input(bench, parts) | _on_sample(bench, parts)
     oracle, _ = ask_oracle(bench, parts, with_eos=True)
     results = interleave("files", {name: each.build for name, each in contenders.items()}, bench.rounds)
 
-    title = f"File to shard, {len(bench.cores)} cores"
-    work = {name: [run.work_seconds for run in runs] for name, runs in results.items()}
-    _print_speeds(f"{title}, start-up aside", contenders, work)
-    # On a sample, a whole process is mostly start-up, and its rate would say nothing.
-    whole = [name for name, contender in contenders.items() if contender.positions is None]
-    process = {name: [run.process_seconds for run in results[name]] for name in whole}
-    _print_speeds(f"{title}, whole process", contenders, process)
+    work, process = {}, {}
+    for name, runs in results.items():
+        megabytes = contenders[name].n_text_bytes / MB
+        work[name] = [megabytes / run.work_seconds for run in runs]
+        if contenders[name].positions is None:  # on a sample, a whole process is mostly start-up
+            process[name] = [megabytes / run.process_seconds for run in runs]
+    title = f"File to shard on {len(bench.cores)} cores"
+    if bench.chart:
+        _draw(
+            bench.chart, f"{title}, MB of text a second", {"start-up aside": work, "whole process": process}
+        )
+    for name, runs in results.items():
+        if runs[0].tokenizer_seconds:
+            megabytes = contenders[name].n_text_bytes / MB
+            rates = [megabytes / (run.work_seconds - run.tokenizer_seconds) for run in runs]
+            work[f"{name}, if its tokenizer took no time"] = rates
+    _print_speeds(f"{title}, start-up aside", work)
+    _print_speeds(f"{title}, whole process", process)
     _print_disk_limit(bench, results[THREADS][0].n_bytes, contenders[THREADS].n_text_bytes)
     return _check_ids(contenders, results, oracle)
 
@@ -53,13 +70,6 @@ def _print_disk_limit(bench: Bench, n_bytes: int, n_text_bytes: int) -> None:
     print(
         f"\ndd writes and syncs the shards' {figure(n_bytes / MB)} MB at the equal of {rates} MB/s of text."
     )
-
-
-def _samples(bench: Bench, parts: list[Part], n_text_bytes: float) -> list[cuts.Sample]:
-    """That much text in all, with each part in proportion."""
-    share = n_text_bytes / sum(part.n_text_bytes for part in parts)
-    folder = bench.new_folder()
-    return [cuts.sample(part, share * part.n_text_bytes, folder) for part in parts]
 
 
 def _on_whole_input(bench: Bench, parts: list[Part]) -> dict[str, Contender]:
@@ -75,7 +85,7 @@ def _on_whole_input(bench: Bench, parts: list[Part]) -> dict[str, Contender]:
 
 
 def _on_sample(bench: Bench, parts: list[Part]) -> dict[str, Contender]:
-    samples = _samples(bench, parts, bench.sizes.slow_peer * len(bench.cores))
+    samples = cuts.samples(parts, bench.sizes.slow_peer * len(bench.cores), bench.new_folder())
     # datatrove shares out whole files, so there is one for each core.
     files = cuts.split([sample.part for sample in samples], len(bench.cores), bench.new_folder())
     n_text_bytes = sum(sample.part.n_text_bytes for sample in samples)
@@ -86,14 +96,19 @@ def _on_sample(bench: Bench, parts: list[Part]) -> dict[str, Contender]:
     }
 
 
-def _print_speeds(title: str, contenders: dict[str, Contender], seconds: dict[str, list[float]]) -> None:
-    megabytes = {name: contenders[name].n_text_bytes / MB for name in seconds}
-    rates = {name: [megabytes[name] / each for each in seconds[name]] for name in seconds}
+def _print_speeds(title: str, rates: Rates) -> None:
     rows = []
-    for name in seconds:
-        leads = ["" if name in (THREADS, RAY) else ratio(rates[ours], rates[name]) for ours in (THREADS, RAY)]
-        rows.append([name, figure(megabytes[name]), summary(rates[name]), *leads])
-    print_table(title, ["program", "MB of text", "MB/s", "threads' lead", "Ray's lead"], rows)
+    for name, each in rates.items():
+        leads = ["" if name in (THREADS, RAY) else ratio(rates[ours], each) for ours in (THREADS, RAY)]
+        rows.append([name, summary(each), *leads])
+    print_table(title, ["program", "MB/s", "threads' lead", "Ray's lead"], rows)
+
+
+def _draw(path: Path, title: str, series: dict[str, Rates]) -> None:
+    medians = {label: {name: median(each) for name, each in rates.items()} for label, rates in series.items()}
+    processes.run(
+        [*MATPLOTLIB.python(), "-m", "benchmarks.harness.chart", str(path), title, json.dumps(medians)]
+    )
 
 
 def _check_ids(

@@ -63,9 +63,8 @@ def measure(bench: Bench) -> list[str]:
 def _texts(bench: Bench) -> list[str]:
     """Without the line ends that CSV and separated text would not give back."""
     parts = [part for part in bench.parts if part.name in PARTS] or bench.parts
-    share, folder = bench.sizes.formats / sum(part.n_text_bytes for part in parts), bench.new_folder()
-    samples = (cuts.sample(part, share * part.n_text_bytes, folder).part for part in parts)
-    return [text.replace("\r", "").strip("\n\ufeff") for sample in samples for text in sample.texts()]
+    samples = cuts.samples(parts, bench.sizes.formats, bench.new_folder())
+    return [text.replace("\r", "").strip("\n\ufeff") for sample in samples for text in sample.part.texts()]
 
 
 def _run(bench: Bench, path: Path, spelling: Spelling, megabytes: float) -> Run:

@@ -9,6 +9,7 @@ from benchmarks.harness import BenchmarkError
 
 @dataclass(frozen=True)
 class Vocabulary:
+    name: str
     path: Path
     dtype: str
     eos_token: str
@@ -22,7 +23,7 @@ class Vocabulary:
         vocab = config["model"]["vocab"]
         ids = vocab.values() if isinstance(vocab, dict) else range(len(vocab))
         dtype = "uint16" if max([*ids, *added_tokens.values()]) < 1 << 16 else "uint32"
-        return cls(path, dtype, eos_token, added_tokens)
+        return cls(path_or_hub_id, path, dtype, eos_token, added_tokens)
 
     @property
     def eos_id(self) -> int:

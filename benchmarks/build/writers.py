@@ -21,6 +21,8 @@ class Run:
     process_seconds: float
     checksums: np.ndarray
     n_bytes: int = 0
+    tokenizer_seconds: float = 0.0
+    """The part of the work that it spent in `tokenizers`, if it says."""
 
 
 def run_tokbin(
@@ -56,8 +58,8 @@ class PeerWriter:
     def build(self, bench: Bench, inputs: list[Path]) -> Run:
         with bench.job(inputs, with_eos=True) as job:
             process = bench.run_contender(self.peer.python(), self.module, job)
-            work_seconds = float(process.stdout.split()[-1])
-            return Run(work_seconds, process.seconds, checksums(self.documents(job), job.dtype))
+            work, *in_tokenizer = map(float, process.stdout.splitlines()[-1].split())
+            return Run(work, process.seconds, checksums(self.documents(job), job.dtype), 0, *in_tokenizer)
 
 
 def _gigatoken_documents(job: Job) -> Iterator[np.ndarray]:

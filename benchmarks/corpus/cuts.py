@@ -42,6 +42,12 @@ def sample(part: Part, n_text_bytes: float, folder: Path) -> Sample:
     return Sample(write_part(folder / part.path.name, draw(longest)), positions)
 
 
+def samples(parts: Sequence[Part], n_text_bytes: float, folder: Path) -> list[Sample]:
+    """That much text in all, with each part in proportion."""
+    share = n_text_bytes / sum(part.n_text_bytes for part in parts)
+    return [sample(part, share * part.n_text_bytes, folder) for part in parts]
+
+
 def positions_in_whole(parts: Sequence[Part], samples: Sequence[Sample]) -> np.ndarray:
     """Where the documents of a sample of each part stand, once the parts are put end to end."""
     starts = np.cumsum([0, *(part.n_docs for part in parts[:-1])])

@@ -49,6 +49,7 @@ DATATROVE = Peer(
 )
 # On PyPI this name is the single-process tool that this project replaces, not this project.
 OLD_TOKBIN = Peer("tokbin 0.1.0", ("tokbin==0.1.0", _TOKENIZERS_0, _NUMPY))
+MATPLOTLIB = Peer("matplotlib", ("matplotlib==3.11.2",))  # no peer: it draws the chart
 # No peer: the first two are wanted for the vocabularies that they hold, and their code never runs.
 VOCABULARIES = Peer(
     "vocabularies", ("--no-deps", "llama-models==0.3.0", "mistral-common==1.13.1", "sentencepiece==0.2.3")

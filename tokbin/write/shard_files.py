@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ class Documents:
 class _HashedFile:
     def __init__(self, path: Location, expected_size: int) -> None:
         self.pending = path.create(expected_size)
-        self._hash = hashlib.sha256()
+        self._hash = sha256()
         self._size = 0
 
     def write(self, data: bytes | memoryview) -> None:

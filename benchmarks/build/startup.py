@@ -1,0 +1,48 @@
+"""Small builds as whole processes, where starting up is most of the time."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.build import writers
+from benchmarks.build.bench import Bench
+from benchmarks.build.exactness import Expected
+from benchmarks.build.vocabulary import Vocabulary
+from benchmarks.corpus import cuts
+from benchmarks.families import FAMILIES
+from benchmarks.harness import MB
+from benchmarks.harness.rounds import interleave, ratio, summary
+from benchmarks.harness.tables import figure, print_table
+
+SIZES = (1 * MB, 100 * MB)
+PEER = writers.FAST_PEERS[0]
+
+
+def measure(bench: Bench) -> list[str]:
+    """Prints the table, and returns the failures."""
+    vocabularies = {
+        bench.vocabulary.name: bench.vocabulary,
+        "llama3": Vocabulary.load(str(FAMILIES["llama3"].path()), "<|end_of_text|>"),
+    }
+    rows, failures = [], []
+    for size in SIZES:
+        parts = [sample.part for sample in cuts.samples(bench.parts, size, bench.new_folder())]
+        n_text_bytes = sum(part.n_text_bytes for part in parts)
+        files = cuts.split(parts, math.ceil(n_text_bytes / bench.file_bytes), bench.new_folder())
+        for name, vocabulary in vocabularies.items():
+            own = replace(bench, vocabulary=vocabulary)
+            builds = {
+                "ours": partial(writers.tokbin_build, own, files, "auto"),
+                "theirs": partial(PEER.build, own, files),
+            }
+            results = interleave(f"startup, {figure(size / MB)} MB, {name}", builds, 2 * bench.rounds - 1)
+            ours, theirs = ([run.process_seconds for run in runs] for runs in results.values())
+            rows.append(
+                [name, figure(n_text_bytes / MB), summary(ours), summary(theirs), ratio(theirs, ours)]
+            )
+            expected = Expected.everywhere(results["theirs"][0].checksums)
+            if problem := expected.problem(run.checksums for run in results["ours"]):
+                failures.append(f"startup: {name}: against {PEER.peer.name}: {problem}")
+    header = ["vocabulary", "MB of text", "tokbin, s", f"{PEER.peer.name}, s", "tokbin's lead"]
+    print_table(f"Small builds as whole processes, {len(bench.cores)} cores", header, rows)
+    return failures

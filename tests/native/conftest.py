@@ -14,7 +14,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 from tokbin import native
-from tokbin.tokenizer.native_engine import NativeEngine
+from tokbin.native import Tables
 from tokbin.tokenizer.pipeline import recognise
 
 
@@ -31,7 +31,7 @@ class Pair:
 
     def __init__(self, spec, parse_special=False):
         self.spec, self.parse_special, self.file = spec, parse_special, json.dumps(spec)
-        self.engine = NativeEngine(recognise(spec, parse_special=parse_special))
+        self.engine = Tables(recognise(spec, parse_special=parse_special))
         self.digest = hashlib.sha256(self.file.encode()).hexdigest()
 
     @cached_property

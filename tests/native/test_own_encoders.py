@@ -13,7 +13,7 @@ from support import documents, fails, write_jsonl
 import tokbin
 from tests.native.pipelines import BYTE_LEVEL, FLAGS, byte_spec, character_spec, seeds, spelled
 from tokbin.errors import Code
-from tokbin.tokenizer.native_engine import NativeEngine
+from tokbin.native import Tables
 from tokbin.tokenizer.pipeline import recognise
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set", "pair_of")
@@ -84,7 +84,7 @@ def fewest_ids(model, text):
 
 
 def check(spec, texts, buffers, oracle, **options):
-    encoder = NativeEngine(recognise(spec, parse_special=False, **options)).encoder(np.uint16, None, None)
+    encoder = Tables(recognise(spec, parse_special=False, **options)).encoder(np.uint16, None, None)
     expected = [oracle(spec["model"], text) for text in texts]
     for _ in ("cold", "warm"):
         ids, ends = encoder.encode(*buffers(texts))

@@ -19,7 +19,7 @@ from tests.native.pipelines import (
     split,
     split_by,
 )
-from tokbin.tokenizer.native_engine import NativeEngine
+from tokbin.native import Tables
 from tokbin.tokenizer.pipeline import Declined, recognise
 
 DIGITS = {"type": "Digits", "individual_digits": True}
@@ -148,6 +148,6 @@ def test_settings_without_effect_are_accepted(pair_of, changed, path, value):
 
 def test_a_pipeline_can_be_sent_to_another_process(buffers):
     spec = byte_spec([("a", "b")])
-    engine = NativeEngine(pickle.loads(pickle.dumps(recognise(spec, parse_special=False))))
+    engine = Tables(pickle.loads(pickle.dumps(recognise(spec, parse_special=False))))
     ids, _ = engine.encoder(np.uint16, None, None).encode(*buffers(["ab"]))
     assert ids.tolist() == [spec["model"]["vocab"]["ab"]]

@@ -89,6 +89,10 @@ class Tables:
             pipeline.pre_tokenizer,
         )
 
+    def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> Encoder:
+        """For one thread. Keep it: its speed comes from what its caches have seen."""
+        return Encoder(self, dtype, bos_id, eos_id)
+
     def effective_ranks(self) -> NDArray[np.int64]:
         """Of the merges that some text applies: one at most for each token."""
         return self._compiled.effective_ranks()

@@ -25,7 +25,6 @@ from tokbin.tokenizer import agreement, coverage, reference, special
 from tokbin.tokenizer.bundle import FEWEST_KEY
 from tokbin.tokenizer.files import TokenizerFiles, unusable
 from tokbin.tokenizer.fingerprint import fingerprint
-from tokbin.tokenizer.native_engine import NativeEngine
 from tokbin.tokenizer.pipeline import Declined, Pipeline, recognise
 from tokbin.tokenizer.probe import probe_texts
 from tokbin.tokenizer.pruned import is_pruned
@@ -51,7 +50,7 @@ class Recipe:
     strays: Strays
     issues: list[Issue]
     _library: Reference | None = field(default=None, repr=False)
-    _kernel: NativeEngine | None = field(default=None, repr=False)
+    _kernel: native.Tables | None = field(default=None, repr=False)
     _spare_encoders: list[Encoder] = field(default_factory=list, repr=False)
 
     @property
@@ -91,10 +90,10 @@ class Recipe:
                 self._library = Reference(data, self.vocabulary.name, parse_special=self.parse_special)
             return self._library
 
-    def kernel(self, pipeline: Pipeline) -> NativeEngine:
+    def kernel(self, pipeline: Pipeline) -> native.Tables:
         with _engine_lock:
             if self._kernel is None:
-                self._kernel = NativeEngine(pipeline)
+                self._kernel = native.Tables(pipeline)
             return self._kernel
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,7 +133,7 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     library = Reference(files.data, files.name, parse_special=settings.parse_special)
     pipeline, engine_issue = _choose_engine(files, settings, engine)
     with ThreadPoolExecutor(1) as meanwhile:  # the kernel makes its tables without the GIL
-        kernel = meanwhile.submit(lambda: NativeEngine(pipeline) if pipeline else None)
+        kernel = meanwhile.submit(lambda: native.Tables(pipeline) if pipeline else None)
         if not (ids := library.vocabulary()):
             raise unusable(files.name, "its vocabulary is empty")
         chosen = {}

@@ -8,8 +8,7 @@ import numpy as np
 
 from benchmarks.build.contenders.in_memory import time_encoding
 from benchmarks.build.job import Job, cut
-from tokbin.native import Encoder
-from tokbin.tokenizer.native_engine import NativeEngine
+from tokbin.native import Encoder, Tables
 from tokbin.tokenizer.pipeline import recognise
 
 
@@ -19,7 +18,7 @@ def as_buffers(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
 
 def load(job: Job) -> Encoder:
     pipeline = recognise(json.loads(Path(job.tokenizer).read_bytes()), parse_special=False)
-    encoder = NativeEngine(pipeline).encoder(np.dtype(job.dtype), None, None)
+    encoder = Tables(pipeline).encoder(np.dtype(job.dtype), None, None)
     del pipeline
     ctypes.CDLL(None).malloc_trim(0)  # or the memory that loading has freed would hide part of the peak
     return encoder

@@ -26,6 +26,7 @@ from tokbin.tokenizer.formats.split_patterns import NAMES, family_of
         r"^.|\s+$|\S+|\s",
         r"(?:a|[b(]){2,3}+|[$^]|[\s\S]",
         r"\p{L}+| ",
+        r"(?i:A)\p{Ll}|(?:a{1,2}){2}|[\s\S]",
         r"[]a]{1,2}+|\S|\s",
         r"[\x80-\xff]+|(?i)A+|--|[\s\S]",
     ],
@@ -55,7 +56,23 @@ def test_patterns_have_families(patterns):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["gtp2", "GPT 2", "", 3, "(a", "(?m)^a", "[[:alpha:]]", r"\bx", r"\<x", "a(?i)b|c", "[a-z--b]"]
+    "pattern",
+    [
+        "gtp2",
+        "GPT 2",
+        "",
+        3,
+        "(a",
+        "(?m)^a",
+        "[[:alpha:]]",
+        r"\bx",
+        r"\<x",
+        "a(?i)b|c",
+        "[a-z--b]",
+        "a{1,2}{2}",
+        r"(?i:(a)|[\p{Ll}])",
+        r"(?i)\P{Lu}",
+    ],
 )
 def test_a_pattern_that_would_be_misread_is_refused(pattern):
     with pytest.raises(tokbin.ConfigError, match="--split-pattern cannot be"):

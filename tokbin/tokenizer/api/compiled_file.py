@@ -54,9 +54,7 @@ class Compiled:
 
 
 def dumps(core: Core, configs: dict[str, dict[str, Any]], made_from: dict[str, str]) -> bytes:
-    pipeline, arrays = (
-        _flattened(core.pipeline, core.kernel.tables) if core.pipeline and core.kernel else (None, [])
-    )
+    pipeline, arrays = _flattened(core.pipeline, core.kernel) if core.pipeline and core.kernel else (None, [])
     header = {
         **{name: getattr(core, name) for name in _PLAIN_FIELDS},
         "vocabulary": asdict(core.vocabulary),

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from tokbin.errors import Issue
 from tokbin.format.meta import Vocabulary
+from tokbin.native import Tables
 from tokbin.native.pipeline import Pipeline
 from tokbin.tokenizer.bundle import TokenizerFiles
-from tokbin.tokenizer.native_engine import NativeEngine
 
 if TYPE_CHECKING:
     from tokbin.tokenizer.reference import Reference
@@ -61,8 +61,8 @@ class Core:
         return self.source if isinstance(self.source, TokenizerFiles) else self.source.unpack()
 
     @lazy
-    def kernel(self) -> NativeEngine | None:
-        return NativeEngine(self.pipeline) if self.pipeline else None
+    def kernel(self) -> Tables | None:
+        return Tables(self.pipeline) if self.pipeline else None
 
     @lazy
     def library(self) -> Reference:

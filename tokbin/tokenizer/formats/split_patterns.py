@@ -30,6 +30,8 @@ TIKTOKEN_CL100K = (
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"
 _PART = re.compile(r"\\[pPxu]\{[^}]*\}|\\[pP]\w|\\x\w\w|\\u\w{4}|\\.|\[\^?\]?|\{\d+,?\d*\}\+?|.", re.DOTALL)
+_CASED = re.compile(r"\\[pP]\{(L[lut]|(Low|Upp)er\w*)\}", re.IGNORECASE)
+_COUNT = re.compile(r"\{\d+,?\d*\}\)?")
 _READ_DIFFERENTLY = {
     r"(?<!\\)\(\?[a-z-]*m[a-z-]*[:)]": "the flag m",
     r"[^\\(|]\(\?[a-z-]+\)": "flags that are set in the middle of a branch",
@@ -71,6 +73,10 @@ def for_oniguruma(regex: str) -> str:
     for part in _PART.findall(regex):
         if part in (r"\b", r"\B", r"\h", r"\H") or (part in (r"\<", r"\>") and not class_depth):
             raise _read_differently(regex, part)
+        if _CASED.fullmatch(part) and _ignores_case(parts, opened):
+            raise _read_differently(regex, f"{part} under the flag i")
+        if not class_depth and part[0] == "{" and parts and _COUNT.fullmatch(parts[-1]):
+            raise _read_differently(regex, "one count straight after another")
         if class_depth and part in ("-", "~") and parts[-1] == part:
             raise _read_differently(regex, f"{part * 2} in a class")
         if part[0] == "[" or (part == "(" and not class_depth):
@@ -90,6 +96,12 @@ def for_oniguruma(regex: str) -> str:
             part = part if class_depth else {"^": r"\A", "$": r"\z"}.get(part, part)
         parts.append(part)
     return "".join(parts)
+
+
+def _ignores_case(parts: list[str], opened: list[int]) -> bool:
+    groups = ("".join(parts[start:]) for start in opened)
+    is_set = re.search(r"\(\?[a-z]*i[a-z-]*\)", "".join(parts))
+    return bool(is_set) or any(re.match(r"\(\?[a-z]*i[a-z-]*:", group) for group in groups)
 
 
 def _read_differently(regex: str, what: str) -> ConfigError:

@@ -1,4 +1,4 @@
-"""A source's tokens, laid out for another trainer. docs/exporting.md describes the layouts."""
+"""A source's tokens, laid out for another trainer. docs/moving.md describes the layouts."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import typer
 from manual import USER_PAGES, blocks, rows, spans, tree, words
 from support import ROOT
 
-from tokbin.cli import app
+from tokbin.cli import make_app
 
 ROWS = rows(ROOT / "docs/command-line.md")
 OTHER_PROGRAMS_FLAGS = {"--long", "--train-data-path", "--valid-data-path"}
@@ -21,7 +21,7 @@ def walk(command, name):
         yield from walk(inner, f"{name} {word}")
 
 
-ALL = dict(walk(typer.main.get_command(app), "tokbin"))
+ALL = dict(walk(typer.main.get_command(make_app()), "tokbin"))
 COMMANDS = {name: command for name, command in ALL.items() if not hasattr(command, "commands")}
 NOT_RUN = {
     f"{page.stem}:{block.line}": block.code
@@ -104,7 +104,7 @@ def tokbin_commands(code):
 def test_an_example_that_cannot_run_is_checked_as_far_as_can_be(place):
     code = NOT_RUN[place]
     subprocess.run(["bash", "-n", "-c", code], check=True)
-    for path in re.findall(r"(?<= )cluster/\S+|constraints\.txt", code):
+    for path in re.findall(r"(?<= )(?:cluster|examples)/\S+|constraints\.txt", code):
         assert (ROOT / path).exists()
     for target in re.findall(r"^make (\S+)", code, re.MULTILINE):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()

@@ -1,7 +1,6 @@
 """The manual's examples, and those in examples/, run as they are printed."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -91,10 +90,10 @@ def test_the_demo_builds_on_ray_and_reads_back(scratch):
     assert tokbin.Mixture.from_config("demo").names == ("prose", "code")
 
 
-def test_each_program_in_examples_is_run():
-    code = "".join(block.code for page in USER_PAGES for block in blocks(page) if block.runs)
-    run = {"demo.sh", *re.findall(r"^python examples/(\S+)", code, re.MULTILINE)}
-    assert {path.name for path in (ROOT / "examples").iterdir() if path.is_file()} == run
+def test_some_test_runs_each_program_in_examples():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    programs = [path.name for path in (ROOT / "examples").iterdir() if path.is_file()]
+    assert programs and [name for name in programs if f"examples/{name}" not in tests] == []
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,7 @@ class WriteResult:
     seconds: float = 0.0
     work_seconds: float = 0.0  # on the units and on publishing, so without starting or stopping workers
     peak_worker_bytes: int = 0
+    appended: bool = False  # to earlier builds, which `stats` do not count
 
     @classmethod
     def of(cls, source: Location, plan: Plan, stats: WriteStats, journal: Journal, **run: Any) -> WriteResult:
@@ -75,5 +76,6 @@ class WriteResult:
             issues=tuple(journal.issues),
             build=plan.name,
             engine=str(plan.engine),
+            appended=plan.appends and any(plan.base.values()),
             **run,
         )

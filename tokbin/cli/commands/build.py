@@ -140,6 +140,6 @@ def _summary(result: "WriteResult | Estimate") -> list[str]:
         return [f"{result.path} is up to date; its latest build has {counts}"]
     ran = ", ".join(filter(None, [f"engine {result.engine}", result.executor]))
     return [
-        f"built {result.path}: {counts}",
+        f"{'added to' if result.appended else 'built'} {result.path}: {counts}",
         f"{size(stats.n_text_bytes)} of text in {duration(result.seconds)} ({ran})",
     ]

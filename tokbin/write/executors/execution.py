@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tokbin import buffers
 from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
+from tokbin.format.plan import InputFile
 from tokbin.storage import Location
 from tokbin.write.executors.pool import Crew, Pool
 from tokbin.write.executors.preflight import Preflight
@@ -20,7 +21,9 @@ from tokbin.write.task import Job
 
 EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
-MOST_THREADS = 8  # a worker holds the GIL for a tenth of its time, so more would wait for each other
+# Threads queue for the GIL. A worker holds it for a tenth of its time, or for most of it on small files.
+MOST_THREADS = 8
+SMALL_FILE_BYTES = 256 << 10
 STALL_SECONDS = 600.0
 
 
@@ -52,7 +55,9 @@ class Execution:
 
         address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
         local_cpus = min(self.workers or usable_cpus(), schedule.n_left)
-        wants_ray = self.executor == "auto" and _wants_ray(address, local_cpus, schedule.bytes_left)
+        wants_ray = self.executor == "auto" and _wants_ray(
+            address, local_cpus, schedule.bytes_left, schedule.plan.files
+        )
         if self.executor != "ray" and not wants_ray:
             run(ThreadCrew(job))
             return "threads"
@@ -64,8 +69,9 @@ class Execution:
         return "ray"
 
 
-def _wants_ray(address: str | None, local_cpus: int, bytes_left: int) -> bool:
+def _wants_ray(address: str | None, local_cpus: int, bytes_left: int, files: list[InputFile]) -> bool:
     if address or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
         return True
-    is_big = bytes_left >= BYTES_THAT_REPAY_RAY and local_cpus > MOST_THREADS
+    has_small_files = sum(file.size for file in files) < SMALL_FILE_BYTES * len(files)
+    is_big = bytes_left >= BYTES_THAT_REPAY_RAY and local_cpus > (1 if has_small_files else MOST_THREADS)
     return is_big and importlib.util.find_spec("ray") is not None

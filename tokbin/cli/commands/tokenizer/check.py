@@ -48,5 +48,6 @@ def _lines(report: "TokenizerReport") -> Iterator[str]:
     if same := report.against:
         yield (
             f"gives the ids of {same.source} for all {same.n_documents:,} documents tried ({same.n_tokens:,} "
-            f"tokens); {same.n_from_inputs:,} were read from the input again, and the rest decoded"
+            f"tokens); {same.n_from_inputs:,} were read from the input again, and "
+            f"{same.n_documents - same.n_from_inputs:,} decoded"
         )

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, Self
 
+from tokbin.install_hints import install_command
+
 
 class Code(StrEnum):
     # 1xx: arguments and settings
@@ -245,20 +247,3 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"tokbin was installed without its [{extra}] extra",
             install_command(extra),
         ) from None
-
-
-def install_command(extra: str) -> str:
-    """Names the extra's packages and not tokbin itself, which on PyPI is another project."""
-    import shlex
-    import shutil
-    import sys
-    from importlib import metadata, util
-
-    try:
-        requirements = [line.partition(";") for line in metadata.requires("tokbin") or ()]
-    except metadata.PackageNotFoundError:
-        return f"in tokbin's checkout, run: pip install '.[{extra}]'"
-    packages = [package.strip() for package, _, marker in requirements if f'extra == "{extra}"' in marker]
-    if util.find_spec("pip") is None and shutil.which("uv"):  # uv makes venvs without pip
-        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *packages])
-    return shlex.join([sys.executable, "-m", "pip", "install", *packages])

@@ -8,7 +8,7 @@ from importlib import metadata
 
 from tokbin import native
 from tokbin.cpus import usable_cpus
-from tokbin.errors import install_command
+from tokbin.install_hints import install_command
 from tokbin.version import __version__
 
 EXTRAS = {

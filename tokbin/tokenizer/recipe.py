@@ -20,6 +20,7 @@ from tokbin.format import names
 from tokbin.format.meta import Vocabulary
 from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
+from tokbin.install_hints import kernel_fix
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import agreement, coverage, reference, special
 from tokbin.tokenizer.bundle import FEWEST_KEY
@@ -200,10 +201,7 @@ def _choose_engine(files: TokenizerFiles, settings: Settings, engine: str) -> tu
         return None, Issue(Code.ENGINE_CHOSEN, "info", message)
     if native.AVAILABLE:
         return pipeline, Issue(Code.ENGINE_CHOSEN, "info", f"engine: native ({native.instruction_set()})")
-    why, fix = (
-        "tokbin was installed without its kernel",
-        "install a C++17 compiler, then install tokbin again",
-    )
+    why, fix = "tokbin was installed without its kernel", kernel_fix()
     if needs_kernel:
         raise unusable(files.name, why, fix)
     return None, Issue(Code.NO_KERNEL, "warning", f"{fallback}, up to 100 times slower, since {why}: {fix}")

@@ -13,6 +13,7 @@ from tokbin.errors import Code, ConfigError, Issue, bad_argument, needs_extra
 from tokbin.format import records
 from tokbin.format.last_run import LastRun
 from tokbin.format.settings import Settings, parse_size
+from tokbin.install_hints import kernel_fix
 from tokbin.native.pipeline import Family
 from tokbin.native.training import Merger
 from tokbin.progress import Journal, Observer
@@ -89,7 +90,7 @@ def train_tokenizer(
     if unknown := settings.keys() - INPUT_SETTINGS:
         raise bad_argument("a setting", min(unknown), f"one of {', '.join(INPUT_SETTINGS)}")
     if not native.AVAILABLE:
-        why, fix = "tokbin was installed without it", "install a C++17 compiler, then install tokbin again"
+        why, fix = "tokbin was installed without it", kernel_fix()
         raise ConfigError(Code.NO_KERNEL, "training a vocabulary needs the kernel", why, fix)
     folder = locate(out)
     output.check_free(folder, overwrite)

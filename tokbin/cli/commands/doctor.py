@@ -3,6 +3,7 @@
 import tokbin
 from tokbin.cli.console import Console
 from tokbin.errors import Code, Issue
+from tokbin.install_hints import kernel_fix
 
 EXAMPLES = ("tokbin doctor",)
 
@@ -18,6 +19,6 @@ def command(console: Console) -> None:
     ]
     console.finish(report, lines)
     if report.kernel is None and "build" not in report.missing_extras:
-        message = "without the kernel, building is up to 100 times slower: install again with a C++ compiler"
+        message = f"without the kernel, building is up to 100 times slower: {kernel_fix()}"
         console.observe(Issue(Code.NO_KERNEL, "warning", message))
     console.check_strict()

@@ -2,20 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+UNPINNED := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP := $(UNPINNED) --constraint constraints.txt
 KERNEL := CMakeLists.txt $(wildcard tokbin/native/src/*)
 KERNEL_TESTS ?= tests/native tests/inputs/test_jsonl.py
 # The reference is slow under qemu and ASan, so plain runs keep its answers here, by a hash of the question.
 ANSWERS := TOKBIN_ANSWERS=$(abspath $(VENV)/answers)
 ARM := $(abspath .tools/arm)
 CMAKE := $(ARM)/host/cmake/data/bin/cmake
+# The newest Python for which Ray has wheels.
+NEWEST := 3.14
+NEWEST_PYTHON ?= $(abspath .tools/python-$(NEWEST))/bin/python
 SECONDS ?= 60
 FUZZ := build/fuzz
 FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.cpp))
 FUZZ_CXX := clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
 FUZZ_SOURCES := $(filter-out %/binding.cpp %/binding_training.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
 
-.PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm fuzz $(FUZZERS) lint lint-arm format lock
+.PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format lock
 
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -52,6 +56,9 @@ test-arm: $(ARM)/installed $(VENV)/dev-installed
 	$(ARM)/python -c 'from tokbin import native; assert native.instruction_set() == "neon"'
 	$(ANSWERS) $(BIN)/python -m pytest --quiet $(KERNEL_TESTS) $(ARGS)
 	$(ANSWERS) $(ARM)/python -m pytest $(KERNEL_TESTS) $(ARGS)
+
+test-installs: $(VENV)/dev-installed | $(NEWEST_PYTHON)
+	$(BIN)/python -m scripts.check_installs --newest-python $(NEWEST_PYTHON) $(ARGS)
 
 # No other build on x86-64 looks inside the code for Arm.
 lint-arm:
@@ -95,12 +102,12 @@ $(VENV)/dev-installed: requirements-dev.txt constraints.txt $(VENV)/installed
 
 # The venv has tokenizers 0.23, the oracle. Some tests put this folder before it on the path.
 $(VENV)/tokenizers-1/installed: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(@D) 'tokenizers==1.0.0'
+	$(UNPINNED) --no-deps --target $(@D) 'tokenizers==1.0.0'
 	@touch $@
 
 # Other trainers' own readers, which the export tests use.
 $(VENV)/readers/installed: requirements-readers.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) --requirement $<
+	$(UNPINNED) --no-deps --upgrade --target $(@D) --requirement $<
 	@touch $@
 
 # A venv with a kernel of its own, which borrows every other package from the first.
@@ -111,6 +118,11 @@ $(VENV)/sanitized/installed: $(VENV)/dev-installed
 		--config-settings cmake.build-type=Debug --config-settings install.strip=false --editable .
 	echo $(abspath $(VENV))/lib/python*/site-packages > $$(echo $(@D)/lib/python*/site-packages)/borrowed.pth
 	@touch $@
+
+$(abspath .tools/python-$(NEWEST))/bin/python:
+	@command -v micromamba >/dev/null || { echo "set NEWEST_PYTHON to a Python $(NEWEST)'s path, or install micromamba" >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(@:/bin/python=) --override-channels --channel conda-forge \
+		python=$(NEWEST) python-gil
 
 $(ARM)/installed: scripts/install_arm_python.sh constraints.txt | $(BIN)/python
 	$< $(ARM) $(PIP)

@@ -1,6 +1,6 @@
 """Takes cluster/hosts.yaml from nothing to a source: `ray up` and `ray submit` through an sshd on loopback.
 
-    sudo .venv/bin/python scripts/check_ray_submit.py [WHEELS]
+    sudo .venv/bin/python -m scripts.check_ray_submit [WHEELS]
 
 Needs Linux, root, sshd, ssh and rsync. The node installs from the folder WHEELS, which is filled first if it
 is empty. All else runs in namespaces of its own, where port 22 is free and no other host or Ray can be seen.
@@ -24,22 +24,11 @@ from pathlib import Path
 import psutil
 import yaml
 
-ROOT = Path(__file__).resolve().parent.parent
+from benchmarks.harness import ROOT, loopback
+
 BIN = Path(sys.executable).parent
 INPUTS = ROOT / "examples/data/prose"
 SIOCSIFFLAGS, IFF_UP_AND_RUNNING = 0x8914, 0x41
-STAY_ON_LOOPBACK = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # this also refuses a second node, so the head is alone
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ACCESS_KEY_ID": "test",
-    "AWS_SECRET_ACCESS_KEY": "testsecret",
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    "HF_HUB_OFFLINE": "1",
-}
 
 
 def main() -> None:
@@ -52,7 +41,8 @@ def main() -> None:
         if not any(wheels.glob("*.whl")):
             download(wheels)
         alone = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
-        sys.exit(subprocess.call([*alone, sys.executable, __file__, "--inside", work, str(wheels)]))
+        again = [sys.executable, "-m", __spec__.name, "--inside", work, str(wheels)]
+        sys.exit(subprocess.call([*alone, *again], cwd=ROOT))
 
 
 def download(wheels: Path) -> None:
@@ -81,10 +71,10 @@ def inside(work: Path, wheels: Path) -> None:
                 process.kill()
 
 
-def account(home: Path) -> dict[str, str]:
-    home.mkdir()
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")  # or Ray asks cloud metadata addresses
-    return {**STAY_ON_LOOPBACK, "HOME": str(home), "TMPDIR": str(home)}
+def account(folder: Path) -> dict[str, str]:
+    """These settings also refuse a second node, so the head is alone."""
+    folder.mkdir()
+    return loopback.environment(folder) | {"TMPDIR": str(folder)}
 
 
 def start_sshd(work: Path, variables: dict[str, str]) -> None:
@@ -122,16 +112,7 @@ def check(work: Path, config: Path) -> None:
     run(BIN / "ray", "up", "--yes", "--no-config-cache", config)
     submit = [BIN / "ray", "submit", "--no-config-cache", config, "cluster/tokbin_build.py", "--"]
     tokenizer = next(ROOT.glob("tests/data/schema-2/corpus/code/*/tokenizer"))
-    options = [
-        "--from",
-        INPUTS / "*.jsonl*",
-        "--tokenizer",
-        tokenizer,
-        "--unit-size",
-        "64K",
-        "--engine",
-        "native",
-    ]
+    options = ["--from", INPUTS / "*.jsonl*", "--tokenizer", tokenizer, "--unit-size=64K", "--engine=native"]
     there, here = work / "by ray submit", work / "by threads"
 
     built = output(*submit, *(shlex.quote(str(word)) for word in (there, *options, "--workers", 2)))

@@ -1,4 +1,4 @@
-# Each target sets up the venv that it needs. A new machine needs Python 3.11 or later, make and a C++ compiler.
+# Each target sets up the venv that it needs. A new machine needs Python 3.11 to 3.14, make and a C++ compiler.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin

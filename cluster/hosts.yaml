@@ -1,5 +1,5 @@
 # Your own hosts, on a private network. See docs/cluster.md.
-# Each needs sshd, rsync, a C++17 compiler, and the same Python, 3.11 or later, with its headers and venv.
+# Each needs sshd, rsync, a C++17 compiler, and the same Python, 3.11 to 3.14, with its headers and venv.
 # Run `ray up cluster/hosts.yaml` from the root of the checkout.
 cluster_name: tokbin-hosts
 auth_mode: token

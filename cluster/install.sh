@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the checkout that holds this file into ~/tokbin-venv, and puts that on PATH. Every node runs it.
-# Needs a C++17 compiler, and Python 3.11 or later with its headers and venv; PYTHON names another than python3.
+# Needs a C++17 compiler, and Python 3.11 to 3.14 with its headers and venv; PYTHON names another than python3.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 venv=$HOME/tokbin-venv

@@ -139,3 +139,18 @@ def test_the_width_follows_the_largest_id(tmp_path, folder_with, engine, largest
     tokbin.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", ["aa"]), folder, engine=engine)
     assert tokbin.read_source(tmp_path / "out").dtype == dtype
     assert documents(tmp_path / "out") == [[largest, largest, 0]]
+
+
+@pytest.mark.skipif(tokenizers.__version__ >= "1", reason="1.x reads its own format")
+def test_a_file_of_tokenizers_1_is_named_as_such(tmp_path, tiny):
+    with pytest.raises(tokbin.ConfigError, match=r"tokenizers 1\.x saved it"):
+        prepare(fetch(edited(tiny, tmp_path, version="2.0")), Settings())
+
+
+@pytest.mark.skipif(tokenizers.__version__ < "1", reason="only 1.x saves this format")
+def test_a_file_of_tokenizers_1_runs_on_it(tmp_path, gpt2):
+    tokenizers.Tokenizer.from_file(gpt2).save(str(tmp_path / "saved.json"))
+    recipe = prepare(fetch(tmp_path / "saved.json"), Settings())
+    assert [issue.code for issue in recipe.issues] == [Code.ENGINE_CHOSEN, Code.SPECIAL_TOKEN_CHOSEN]
+    assert "tokenizers 1.x saved it" in recipe.issues[0].message
+    assert recipe.library().encode(["Hello world"]) == [[15496, 995]]

@@ -64,6 +64,11 @@ class TokenizerFiles:
         return opened(self.spec.get(part))
 
 
+def is_of_tokenizers_1(spec: dict[str, Any]) -> bool:
+    """`tokenizers` 1.x saves a format of its own, which 0.x cannot read."""
+    return spec.get("version") == "2.0"
+
+
 def unusable(name: str, why: str, fix: str = "give a tokenizer.json, its folder or a Hub id") -> ConfigError:
     return ConfigError(Code.BAD_TOKENIZER, f"cannot use the tokenizer {name}", why, fix)
 

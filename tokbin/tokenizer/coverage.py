@@ -15,7 +15,7 @@ def missing_bytes(files: TokenizerFiles) -> list[int] | None:
     """None for a vocabulary of characters, which cannot hold them all."""
     model, alphabet = files.spec["model"], byte_alphabet()
     vocab = model["vocab"]
-    if any(
+    if model.get("byte_level") or any(  # the first is how `tokenizers` 1.x says it
         step.get("type") == "ByteLevel" for step in files.steps("normalizer") + files.steps("pre_tokenizer")
     ):
         return [byte for byte in IN_UTF8 if alphabet[byte] not in vocab]

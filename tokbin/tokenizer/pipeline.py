@@ -5,6 +5,7 @@ from typing import Any
 
 from tokbin.native.pipeline import Pipeline
 from tokbin.tokenizer import pruned
+from tokbin.tokenizer.bundle import is_of_tokenizers_1
 from tokbin.tokenizer.recognition import model, steps
 from tokbin.tokenizer.recognition.added import added_tokens
 from tokbin.tokenizer.recognition.declined import Declined, check_keys
@@ -18,6 +19,8 @@ _PARTS_WITHOUT_EFFECT = {"version", "truncation", "padding", "post_processor", "
 
 def recognise(spec: dict[str, Any], *, parse_special: bool, fewest_tokens: bool = False) -> Pipeline:
     """The kernel's form of a parsed tokenizer.json. Raises Declined unless it is sure to be exact."""
+    if is_of_tokenizers_1(spec):
+        raise Declined("tokenizers 1.x saved it, and the kernel reads only the format that 0.x saves")
     if not pruned.is_pruned(spec):
         return _recognise(spec, parse_special, fewest_tokens)
     try:

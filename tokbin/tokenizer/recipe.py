@@ -23,7 +23,7 @@ from tokbin.format.settings import Settings
 from tokbin.install_hints import kernel_fix
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import agreement, coverage, reference, special
-from tokbin.tokenizer.bundle import FEWEST_KEY
+from tokbin.tokenizer.bundle import FEWEST_KEY, is_of_tokenizers_1
 from tokbin.tokenizer.files import TokenizerFiles, unusable
 from tokbin.tokenizer.fingerprint import fingerprint
 from tokbin.tokenizer.pipeline import Declined, Pipeline, recognise
@@ -131,6 +131,11 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     if files.spec["model"].get("dropout"):
         why = "it has BPE dropout, so its ids are random"
         raise unusable(files.name, why, 'set "dropout" to null in its tokenizer.json')
+    if is_of_tokenizers_1(files.spec) and not reference.IS_1X:
+        why = f"tokenizers 1.x saved it, in a format that tokenizers {reference.VERSION} cannot read"
+        raise unusable(
+            files.name, why, "give the tokenizer.json that it was made from, or install tokenizers 1.x"
+        )
     library = Reference(files.data, files.name, parse_special=settings.parse_special)
     pipeline, engine_issue = _choose_engine(files, settings, engine)
     with ThreadPoolExecutor(1) as meanwhile:  # the kernel makes its tables without the GIL

@@ -27,7 +27,7 @@ def test_a_huge_buffer_is_not_kept():
 
 def test_texts_keep_their_buffer_while_any_view_of_them_lives():
     def scan(text):
-        line = b'{"text": "%s"}\n' % text + bytes(json_lines.PADDING)
+        line = b'{"text": "%s"}\n' % text.ljust(buffers.PAGE_BYTES) + bytes(json_lines.PADDING)
         return json_lines.scan(np.frombuffer(line, np.uint8), "text")[0]
 
     view = scan(b"first")[:9][:5].data
@@ -36,3 +36,10 @@ def test_texts_keep_their_buffer_while_any_view_of_them_lives():
     assert bytes(view) == b"first"
     del view
     assert scan(b"third").ctypes.data == address != second.ctypes.data
+
+
+def test_small_batches_take_no_huge_page_each(monkeypatch):
+    monkeypatch.setattr(buffers, "take", lambda size: pytest.fail("a buffer was taken"))
+    line = b'{"text": "small"}\n' + bytes(json_lines.PADDING)
+    texts, offsets, *_ = json_lines.scan(np.frombuffer(line, np.uint8), "text")
+    assert bytes(texts[: offsets[1]]) == b"small"

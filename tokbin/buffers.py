@@ -4,6 +4,8 @@ import mmap
 from collections import deque
 from contextlib import suppress
 
+PAGE_BYTES = 2 << 20
+
 # For a chunk on its way to disk, for a batch, and for a batch with a very long document.
 _idle: dict[int, deque[mmap.mmap]] = {
     megabytes << 20: deque(maxlen=most_kept) for megabytes, most_kept in ((2, 32), (16, 16), (64, 4))
@@ -11,7 +13,7 @@ _idle: dict[int, deque[mmap.mmap]] = {
 
 
 def take(size: int) -> mmap.mmap:
-    """At least that long, page-aligned, and with any content. Only the part that is used costs memory."""
+    """At least that long, page-aligned, and with any content. Each huge page that is touched costs memory."""
     size = next((kept for kept in _idle if kept >= size), size)
     with suppress(LookupError):
         return _idle[size].pop()

@@ -22,9 +22,7 @@ def scan(
     The texts are not checked for UTF-8.
     With `integers`, a whole number counts as the string of its digits.
     """
-    buffer = buffers.take(len(padded))
-    texts = np.frombuffer(buffer, np.uint8, len(padded))
-    weakref.finalize(texts, buffers.give_back, buffer)  # each view of the array keeps it alive
+    texts = _uninitialised(len(padded))
     if native.AVAILABLE:
         import tokbin.native._kernel as _kernel
 
@@ -33,3 +31,12 @@ def scan(
         )
     lines = np.concatenate([[0], np.flatnonzero(padded[:-PADDING] == ord("\n")) + 1])
     return texts, np.zeros_like(lines), lines, lines[:0]
+
+
+def _uninitialised(size: int) -> native.Bytes:
+    if size < buffers.PAGE_BYTES:  # a thousand small batches may be waiting
+        return np.empty(size, np.uint8)
+    array = np.frombuffer(buffer := buffers.take(size), np.uint8, size)
+    # Each view of the array keeps it alive. At exit, a daemon thread may still have one.
+    weakref.finalize(array, buffers.give_back, buffer).atexit = False
+    return array

@@ -74,3 +74,10 @@ def test_files_joined_by_cat_are_refused(tmp_path, read, options, last):
     path.write_bytes(whole)
     with fails(DataError, Code.UNREADABLE_INPUT, path, "joined"):
         read(path)
+
+
+def test_text_may_look_like_the_seam_of_joined_files(tmp_path, read):
+    texts = ["a PAR1PAR1"] * 300
+    options = {"compression": "none", "use_dictionary": False, "write_page_index": True, "row_group_size": 10}
+    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", **options)
+    assert read(tmp_path / "a.parquet") == dict(enumerate(texts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import BinaryIO
@@ -18,7 +19,9 @@ from tokbin.inputs.compression import decompressed
 from tokbin.inputs.impostors import HEAD_BYTES, check_head
 
 PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
-_SEAM = b"PAR1PAR1"  # a file begins and ends with half of this
+# A file begins and ends with PAR1. Before the end come the footer's closing zero and its length.
+_SEAM = re.compile(rb"PAR1PAR1(?<=\0...[\0-\x0f]PAR1PAR1)", re.DOTALL)
+_OVERLAP_BYTES = 16
 _TRAILER_BYTES = 8
 _MOST_INDEX_BYTES = 16 << 20
 
@@ -60,8 +63,8 @@ def _check_not_joined(stored: BinaryIO, file: pq.ParquetFile, part: FilePart) ->
     """After `cat a b`, the footer of b may well fit the pages of a, and would give their rows alone."""
     start, stop = _where_it_may_begin(file, part.size)
     for at in range(start, stop, batch.BATCH_BYTES):
-        stored.seek(at)
-        if _SEAM in stored.read(min(batch.BATCH_BYTES, stop - at) + len(_SEAM)):
+        stored.seek(max(at - _OVERLAP_BYTES, 0))
+        if _SEAM.search(stored.read(min(batch.BATCH_BYTES, stop - at) + 2 * _OVERLAP_BYTES)):
             what = f"{part.location} is several Parquet files joined together"
             why = "only the last one's rows are listed at its end"
             raise DataError(Code.UNREADABLE_INPUT, what, why, "give the separate files instead")

@@ -13,7 +13,7 @@ from tokbin.format.settings import Settings
 from tokbin.storage import Location
 
 # Raised when a unit's records could change, since shards of two versions might then lose or repeat some.
-READER_VERSION = 2
+READER_VERSION = 3
 
 
 class InputFile(NamedTuple):

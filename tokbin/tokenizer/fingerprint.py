@@ -17,10 +17,9 @@ _DEFAULTS = {"use_regex": True}
 def fingerprint(spec: dict[str, Any], vocabulary: dict[str, int]) -> str:
     model = spec["model"]
     ids = sorted(vocabulary.values())
-    # `tokenizers` lists tokens in random order, which must not decide between two that share an id.
-    tokens = sorted(
-        vocabulary if len(set(ids)) == len(ids) else sorted(vocabulary), key=vocabulary.__getitem__
-    )
+    # `tokenizers` lists tokens in random order. Between two that share an id, the file's order decides.
+    listed = vocabulary if len(set(ids)) == len(ids) else _in_file_order(vocabulary, spec)
+    tokens = sorted(listed, key=vocabulary.__getitem__)
     merges = model["merges"] if isinstance(model.get("merges"), list) else []  # only BPE has them checked
     parts = [
         _plain({key: value for key, value in model.items() if key != "type"}),  # old files leave the type out
@@ -43,6 +42,11 @@ def vocabulary_in(spec: dict[str, Any]) -> dict[str, int]:
         dict(vocab) if isinstance(vocab, dict) else {token: number for number, (token, _) in enumerate(vocab)}
     )
     return ids | {token["content"]: token["id"] for token in spec.get("added_tokens") or ()}
+
+
+def _in_file_order(vocabulary: dict[str, int], spec: dict[str, Any]) -> dict[str, int]:
+    tokens = [*vocabulary_in(spec), *sorted(vocabulary)]
+    return {token: vocabulary[token] for token in tokens if token in vocabulary}
 
 
 def _as_lines(merges: list[Any]) -> list[Any]:

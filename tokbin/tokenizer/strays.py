@@ -88,7 +88,8 @@ def _reached_by_bpe(files: TokenizerFiles, ids: dict[str, int], wanted: set[int]
     tokens = {token: number for token, number in model["vocab"].items() if number in wanted}
     if not model.get("ignore_merges"):
         made = {f"<0x{byte:02X}>" for byte in range(256)}
-        if any(_has_halves(token, model["vocab"]) for token in tokens):  # seldom, and the merges are many
+        # The merges are many, and seldom need a look. Pruned BPE has halves outside its vocabulary.
+        if "internal" in model or any(_has_halves(token, model["vocab"]) for token in tokens):
             made.update(
                 pair.replace(" ", "") if isinstance(pair, str) else "".join(pair) for pair in model["merges"]
             )

@@ -1,23 +1,29 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from tokbin.format.plan import InputFile
+from tokbin.format.plan import EngineVersion, InputFile
+from tokbin.format.settings import Settings
 from tokbin.write.executors.execution import _wants_ray
 
 
+def wants_ray(address=None, cpus=8, n_bytes=1 << 30, name="a.jsonl.zst", file_size=1 << 20, engine="native"):
+    files = [InputFile(0, name, file_size, "")] * 3
+    plan = SimpleNamespace(files=files, settings=Settings(), engine=EngineVersion(engine, "1"))
+    return _wants_ray(address, cpus, n_bytes, plan)
+
+
 @pytest.mark.parametrize(
-    ("address", "cpus", "n_bytes", "file_size", "expected"),
-    [
-        ("auto", 1, 1, 1, True),
-        (None, 9, 1 << 30, 1 << 20, True),
-        (None, 9, (1 << 30) - 1, 1 << 20, False),
-        (None, 8, 1 << 40, 1 << 20, False),
-        (None, 2, 1 << 30, 4096, True),
-        (None, 1, 1 << 30, 4096, False),
-    ],
+    "change", [{"cpus": 9}, {"file_size": 4096}, {"name": "a.csv"}, {"engine": "tokenizers"}]
 )
-def test_ray_is_started_only_where_it_repays(monkeypatch, address, cpus, n_bytes, file_size, expected):
+def test_ray_is_started_only_where_it_repays(monkeypatch, change):
     if "ray" in sys.modules:
         monkeypatch.setattr(sys.modules["ray"], "is_initialized", lambda: False)
-    assert _wants_ray(address, cpus, n_bytes, [InputFile(0, "a", file_size, "")] * 3) is expected
+    assert wants_ray(**change) and not wants_ray()
+    assert not wants_ray(**change, n_bytes=(1 << 30) - 1)
+    assert not wants_ray(**change | {"cpus": 1})
+
+
+def test_a_named_cluster_is_always_taken():
+    assert wants_ray("auto", cpus=1, n_bytes=1)

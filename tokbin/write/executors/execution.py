@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from tokbin import buffers
 from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
-from tokbin.format.plan import InputFile
+from tokbin.format import kinds
+from tokbin.format.plan import UnitPlan
 from tokbin.storage import Location
 from tokbin.write.executors.pool import Crew, Pool
 from tokbin.write.executors.preflight import Preflight
@@ -21,7 +22,7 @@ from tokbin.write.task import Job
 
 EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
-# Threads queue for the GIL. A worker holds it for a tenth of its time, or for most of it on small files.
+# Threads queue for the GIL. A worker holds it for a tenth of its time at best: see `_is_mostly_native`.
 MOST_THREADS = 8
 SMALL_FILE_BYTES = 256 << 10
 STALL_SECONDS = 600.0
@@ -56,7 +57,7 @@ class Execution:
         address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
         local_cpus = min(self.workers or usable_cpus(), schedule.n_left)
         wants_ray = self.executor == "auto" and _wants_ray(
-            address, local_cpus, schedule.bytes_left, schedule.plan.files
+            address, local_cpus, schedule.bytes_left, schedule.plan
         )
         if self.executor != "ray" and not wants_ray:
             run(ThreadCrew(job))
@@ -69,9 +70,19 @@ class Execution:
         return "ray"
 
 
-def _wants_ray(address: str | None, local_cpus: int, bytes_left: int, files: list[InputFile]) -> bool:
+def _wants_ray(address: str | None, local_cpus: int, bytes_left: int, plan: UnitPlan) -> bool:
     if address or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
         return True
-    has_small_files = sum(file.size for file in files) < SMALL_FILE_BYTES * len(files)
-    is_big = bytes_left >= BYTES_THAT_REPAY_RAY and local_cpus > (1 if has_small_files else MOST_THREADS)
-    return is_big and importlib.util.find_spec("ray") is not None
+    if bytes_left < BYTES_THAT_REPAY_RAY or local_cpus <= (MOST_THREADS if _is_mostly_native(plan) else 1):
+        return False
+    return importlib.util.find_spec("ray") is not None
+
+
+def _is_mostly_native(plan: UnitPlan) -> bool:
+    return (
+        plan.engine.name == "native"
+        and sum(file.size for file in plan.files) >= SMALL_FILE_BYTES * len(plan.files)
+        and all(
+            kinds.format_of(file.name, plan.settings) in ("jsonl", "parquet", "arrow") for file in plan.files
+        )
+    )

@@ -30,6 +30,18 @@ jobs:
           init-shell: none
       - run: .ci/run
 
+  installs:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v3  # with which make installs the newest Python
+        with:
+          init-shell: none
+      - run: make test-installs
+
   # These are kept with the run and published nowhere: tokbin on PyPI is another project.
   sdist:
     runs-on: ubuntu-24.04

@@ -2,12 +2,12 @@
 
 import os
 import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from benchmarks.harness import ROOT, BenchmarkError
+from benchmarks.harness import ROOT, BenchmarkError, meter
 
 
 @dataclass(frozen=True)
@@ -24,28 +24,22 @@ def run(
 ) -> Finished:
     """The process and all that it starts keep to `cores`. A failure raises, with what it printed."""
     pin = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
-    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        # Linux starts a child's ru_maxrss at its parent's peak, and ours includes shards that we have read.
-        forget_own_peak()
-        started = time.perf_counter()
-        with subprocess.Popen(
-            [*pin, *command],
+    with (
+        tempfile.TemporaryFile("w+") as stdout,
+        tempfile.TemporaryFile("w+") as stderr,
+        tempfile.NamedTemporaryFile("r") as figures,
+    ):
+        exit_code = subprocess.call(
+            [sys.executable, "-I", "-S", meter.__file__, figures.name, *pin, *command],
             cwd=ROOT,
             env={**os.environ, **(environment or {})},
             stdout=stdout,
             stderr=stderr,
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.perf_counter() - started
+        )
         stdout.seek(0)
         stderr.seek(0)
-        if process.returncode:
+        if exit_code:
             printed = (stdout.read() + stderr.read())[-4000:]
-            raise BenchmarkError(f"exit code {process.returncode} from {' '.join(command)}\n{printed}")
-        return Finished(stdout.read(), seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
-
-
-def forget_own_peak() -> None:
-    with open("/proc/self/clear_refs", "w") as control:
-        control.write("5")
+            raise BenchmarkError(f"exit code {exit_code} from {' '.join(command)}\n{printed}")
+        seconds, peak_bytes, cpu_seconds = figures.read().split()
+        return Finished(stdout.read(), float(seconds), int(peak_bytes), float(cpu_seconds))

@@ -10,7 +10,6 @@ import numpy as np
 
 from benchmarks.build.job import Job, Report, checksums
 from benchmarks.harness import forks
-from benchmarks.harness.processes import forget_own_peak
 
 BATCH_BYTES = 3_000_000
 
@@ -46,7 +45,7 @@ def time_encoding(
 
     def measure(path: str) -> None:
         batches = [prepare(texts) for texts in _batches(path)]
-        forget_own_peak()
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before = _peak_bytes()
         seconds = 0.0
         found = []

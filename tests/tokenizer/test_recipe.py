@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -154,3 +155,15 @@ def test_a_file_of_tokenizers_1_runs_on_it(tmp_path, gpt2):
     assert [issue.code for issue in recipe.issues] == [Code.ENGINE_CHOSEN, Code.SPECIAL_TOKEN_CHOSEN]
     assert "tokenizers 1.x saved it" in recipe.issues[0].message
     assert recipe.library().encode(["Hello world"]) == [[15496, 995]]
+
+
+@pytest.mark.skipif("TOKENIZERS_1" not in os.environ, reason="`make test` installs tokenizers 1.x")
+@pytest.mark.parametrize("tokens", [{"more": ["<é▁>", "  "]}, {"ordinary": ["a▁b", "a b"]}])
+def test_tokenizers_1_changes_neither_vocabulary_nor_fingerprint(folder_with, tokens):
+    folder = folder_with(**tokens)
+    program = "import json, sys, tokbin; t = tokbin.Tokenizer.load(sys.argv[1]); "
+    program += "print(json.dumps([dict(t.vocab), t.fingerprint]))"
+    environment = os.environ | {"PYTHONPATH": os.environ["TOKENIZERS_1"]}
+    printed = subprocess.check_output([sys.executable, "-c", program, folder], env=environment)
+    expected = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab()
+    assert json.loads(printed) == [expected, tokbin.Tokenizer.load(folder).fingerprint]

@@ -140,7 +140,7 @@ def prepare(files: TokenizerFiles, settings: Settings, engine: str = "auto") -> 
     pipeline, engine_issue = _choose_engine(files, settings, engine)
     with ThreadPoolExecutor(1) as meanwhile:  # the kernel makes its tables without the GIL
         kernel = meanwhile.submit(lambda: native.Tables(pipeline) if pipeline else None)
-        if not (ids := library.vocabulary()):
+        if not (ids := library.vocabulary(files.spec)):
             raise unusable(files.name, "its vocabulary is empty")
         chosen = {}
         if settings.bos:

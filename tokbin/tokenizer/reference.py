@@ -89,9 +89,14 @@ class Reference:
         except LibraryFailure as error:
             raise unusable(name, f"tokenizers {VERSION} refuses it: {error}") from None
 
-    def vocabulary(self) -> dict[str, int]:
+    def vocabulary(self, spec: dict[str, Any]) -> dict[str, int]:
+        """As 0.23 gives it, in any release. `spec` is the parsed file."""
         internal = self._unpruned.expansions if self._unpruned else {}
         ids = self._tokenizer.get_vocab(with_added_tokens=True)
+        if IS_1X and isinstance(listed := spec["model"].get("vocab"), dict):
+            # 1.x respells a byte-level model's tokens that have characters outside its alphabet.
+            added = (token["content"] for token in spec.get("added_tokens") or ())
+            ids = listed | {token: ids[token] for token in added if token in ids}
         return (
             {token: number for token, number in ids.items() if number not in internal}
             if internal

@@ -72,7 +72,7 @@ class Core:
 
     @lazy
     def ids(self) -> dict[str, int]:
-        return self.library.vocabulary()
+        return self.library.vocabulary(self.files.spec)
 
     @lazy
     def tokens(self) -> dict[int, str]:

@@ -15,7 +15,7 @@ from tokbin.tokenizer.recipe import prepare
 def core_of(files: TokenizerFiles, engine: str, *, parse_special: bool) -> Core:
     settings = Settings(eos=False, parse_special=parse_special, fewest_tokens=files.takes_fewest)
     recipe = prepare(files, settings, engine)
-    ids = recipe.library().vocabulary()
+    ids = recipe.library().vocabulary(files.spec)
     issues = [issue for issue in recipe.issues if issue.code != Code.BOS_LEFT_OUT]
 
     def choose(role: special.Role) -> int | None:

@@ -36,7 +36,7 @@ def convert(
     target = locate(out)
     to = to or _format_of(target)
     library = Reference(files.data, files.name, parse_special=False)  # which checks the file
-    ids = library.vocabulary()
+    ids = library.vocabulary(files.spec)
     pattern, specials = None, {}
     contents: dict[Location, bytes]
     if to == "json":

@@ -8,14 +8,16 @@ from tokbin.format.settings import Settings
 from tokbin.write.executors.execution import _wants_ray
 
 
-def wants_ray(address=None, cpus=8, n_bytes=1 << 30, name="a.jsonl.zst", file_size=1 << 20, engine="native"):
+def wants_ray(
+    address=None, cpus=8, n_bytes=1 << 30, name="a.jsonl.zst", file_size=1 << 20, engine="native", valid=None
+):
     files = [InputFile(0, name, file_size, "")] * 3
-    plan = SimpleNamespace(files=files, settings=Settings(), engine=EngineVersion(engine, "1"))
+    plan = SimpleNamespace(files=files, settings=Settings(valid=valid), engine=EngineVersion(engine, "1"))
     return _wants_ray(address, cpus, n_bytes, plan)
 
 
 @pytest.mark.parametrize(
-    "change", [{"cpus": 9}, {"file_size": 4096}, {"name": "a.csv"}, {"engine": "tokenizers"}]
+    "change", [{"cpus": 9}, {"file_size": 4096}, {"name": "a.csv"}, {"engine": "tokenizers"}, {"valid": 0.1}]
 )
 def test_ray_is_started_only_where_it_repays(monkeypatch, change):
     if "ray" in sys.modules:

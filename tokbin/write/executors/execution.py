@@ -81,6 +81,7 @@ def _wants_ray(address: str | None, local_cpus: int, bytes_left: int, plan: Unit
 def _is_mostly_native(plan: UnitPlan) -> bool:
     return (
         plan.engine.name == "native"
+        and not plan.settings.valid  # which hashes each document from Python
         and sum(file.size for file in plan.files) >= SMALL_FILE_BYTES * len(plan.files)
         and all(
             kinds.format_of(file.name, plan.settings) in ("jsonl", "parquet", "arrow") for file in plan.files

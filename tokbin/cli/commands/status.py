@@ -28,6 +28,6 @@ def _render(sources: "list[SourceInfo]", _: object) -> Iterator[str]:
             yield f"  {state} build of {build.split}: {build.n_items:,} tokens in {build.n_shards:,} shard(s)"
             if build.input_bytes:
                 share = f"{build.input_bytes_done / build.input_bytes:.0%} of {size(build.input_bytes)}"
-                yield f"  {build.units_done:,} of {build.n_units:,} units, {share}"
+                yield f"  {build.units_done:,} of {build.n_units:,} units finished, which hold {share}"
                 if not build.is_running:
                     yield f"  go on with: tokbin build {source.path} --resume"

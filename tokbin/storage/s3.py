@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from botocore.exceptions import ClientError
+from urllib3.exceptions import HTTPError
 
 from tokbin.errors import MissingFileError, bad_argument
 from tokbin.storage.base import (
@@ -165,7 +166,12 @@ class S3Path(Location):
         return {"Bucket": self.bucket, "Key": self.key}
 
     def _read(self, call: str, **arguments: str) -> dict[str, Any]:
-        return self.store.read(call, **self._object | arguments)
+        """boto3 reads the body of a GET's refusal outside its retries, and lets urllib3's error through."""
+        read = partial(self.store.read, call, **self._object | arguments)
+        for _ in range(BODY_ATTEMPTS - 1):
+            with suppress(HTTPError):
+                return read()
+        return read()
 
     def _list(self, **arguments: str) -> dict[str, Any]:
         return self.store.read("list_objects_v2", Bucket=self.bucket, **arguments)

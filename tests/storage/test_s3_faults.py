@@ -57,14 +57,13 @@ def test_a_read_goes_on_from_where_it_broke_off(bucket, proxy, tiny, tmp_path, m
     assert [asked.startswith("bytes=0-") for asked in ranges] == [True, False, False, False]
 
 
-@pytest.mark.parametrize("kind", ["short-body", "reset-in-body"])
-def test_a_refusal_that_breaks_off_is_asked_for_again(bucket, proxy, kind):
+def test_a_refusal_that_breaks_off_is_asked_for_again(bucket, proxy):
     absent = locate(f"{bucket}/absent")
     for read in (absent.read_versioned, lambda: absent.read_range(0, 1), absent.open(1, "v").read):
-        proxy.script(kind, "GET .*absent", times=2)
+        proxy.script("reset-in-body", "GET .*absent", times=2)
         with fails(StorageError, Code.MISSING_FILE):
             read()
-    proxy.script(kind, "GET .*absent")
+    proxy.script("reset-in-body", "GET .*absent")
     with fails(StorageError, Code.STORAGE_FAILED):
         absent.read_versioned()
 

@@ -34,7 +34,7 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:1",  # a test that forgets its server must not reach the real S3
 )
 
-from support import ROOT, free_port, make_texts, wait_until, write_jsonl  # noqa: E402
+from support import OLD, ROOT, free_port, make_texts, wait_until, write_bytes, write_jsonl  # noqa: E402
 
 import tokbin.storage  # noqa: E402
 
@@ -204,3 +204,33 @@ def own_corpus(corpus, tmp_path):
 @pytest.fixture
 def mix(corpus):
     return tokbin.Mixture.from_config(corpus)
+
+
+@pytest.fixture
+def full_source(tmp_path, texts, tiny):
+    """With every kind of file, built from tmp_path/a.jsonl."""
+    path = write_jsonl(tmp_path / "a.jsonl", texts[:60])
+    write_bytes(path, b"broken\n" + path.read_bytes())
+    tokbin.build(
+        tmp_path / "corpus/web", path, tiny, valid=0.3, id_field="id", unit_size="8K", shard_size=1200
+    )
+    return tmp_path / "corpus/web"
+
+
+@pytest.fixture
+def edited(tmp_path, tiny):
+    """Gives a copy of the tiny tokenizer, with a change to its JSON."""
+
+    def write(change):
+        spec = json.loads(Path(tiny).read_bytes())
+        change(spec)
+        (tmp_path / "edited.json").write_text(json.dumps(spec))
+        return tmp_path / "edited.json"
+
+    return write
+
+
+@pytest.fixture
+def old(tmp_path):
+    """A corpus of tokbin 0.1.0 that the test may change."""
+    return shutil.copytree(OLD / "corpus", tmp_path / "corpus")

@@ -18,41 +18,40 @@ from tokbin.errors import (
     Issue as Issue,
     OutOfRangeError as OutOfRangeError,
     ResumeError as ResumeError,
+    SourceExistsError as SourceExistsError,
     StorageError as StorageError,
     TokbinError as TokbinError,
 )
 from tokbin.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tokbin.inputs.iterables import SkipDocument as SkipDocument, jsonl as jsonl, txt_dir as txt_dir
-    from tokbin.manage.dataset import Dataset as Dataset
-    from tokbin.manage.doctor import doctor as doctor
-    from tokbin.manage.export import export_source as export_source
-    from tokbin.manage.inspect import (
+    from tokbin.corpus.check_tokenizer import check_tokenizer as check_tokenizer
+    from tokbin.corpus.dataset import Dataset as Dataset
+    from tokbin.corpus.doctor import doctor as doctor
+    from tokbin.corpus.inspect import (
         CorpusInfo as CorpusInfo,
         SourceInfo as SourceInfo,
         inspect_corpus as inspect_corpus,
         inspect_source as inspect_source,
     )
-    from tokbin.manage.migrate import migrate_source as migrate_source
-    from tokbin.manage.packs.pack import pack_source as pack_source
-    from tokbin.manage.packs.unpack import unpack_pack as unpack_pack
-    from tokbin.manage.remove import clean_source as clean_source, remove_source as remove_source
-    from tokbin.manage.repair import repair_source as repair_source
-    from tokbin.manage.report import VerifyReport as VerifyReport
-    from tokbin.manage.show import show_documents as show_documents
-    from tokbin.manage.skipped import skipped_records as skipped_records
-    from tokbin.manage.tokenizer_check import check_tokenizer as check_tokenizer
-    from tokbin.manage.verify import verify_source as verify_source
+    from tokbin.corpus.remove import clean_source as clean_source, remove_source as remove_source
+    from tokbin.corpus.repair import repair_source as repair_source
+    from tokbin.corpus.show import show_documents as show_documents, skipped_records as skipped_records
+    from tokbin.corpus.verify import VerifyReport as VerifyReport, verify_source as verify_source
+    from tokbin.export import export_source as export_source
+    from tokbin.inputs.iterables import SkipDocument as SkipDocument, jsonl as jsonl, txt_dir as txt_dir
+    from tokbin.legacy.migrate import migrate_source as migrate_source
+    from tokbin.packs.pack import pack_source as pack_source
+    from tokbin.packs.unpack import unpack_pack as unpack_pack
     from tokbin.progress import Progress as Progress
     from tokbin.read.batch import Batch as Batch
     from tokbin.read.loader import Loader as Loader
     from tokbin.read.mixture import Mixture as Mixture
-    from tokbin.read.origins import Origin as Origin
+    from tokbin.read.shards import Origin as Origin
     from tokbin.read.source import Source as Source, read_source as read_source
-    from tokbin.tokenizer.api.decoding import DecodeStream as DecodeStream
-    from tokbin.tokenizer.api.encoding import Encoding as Encoding
-    from tokbin.tokenizer.api.tokenizer import Tokenizer as Tokenizer
+    from tokbin.tokenizer.decoding import DecodeStream as DecodeStream
+    from tokbin.tokenizer.encoding import Encoding as Encoding
+    from tokbin.tokenizer.tokenizer import Tokenizer as Tokenizer
     from tokbin.vocab.train import TrainResult as TrainResult, train_tokenizer as train_tokenizer
     from tokbin.write.driver import build as build
     from tokbin.write.estimate import Estimate as Estimate
@@ -61,35 +60,33 @@ if TYPE_CHECKING:
     from tokbin.write.stream.writer import StreamWriter as StreamWriter
 
 _MODULES = {
+    "corpus.check_tokenizer": ["check_tokenizer"],
+    "corpus.dataset": ["Dataset"],
+    "corpus.doctor": ["doctor"],
+    "corpus.inspect": ["CorpusInfo", "SourceInfo", "inspect_corpus", "inspect_source"],
+    "corpus.remove": ["clean_source", "remove_source"],
+    "corpus.repair": ["repair_source"],
+    "corpus.show": ["show_documents", "skipped_records"],
+    "corpus.verify": ["VerifyReport", "verify_source"],
+    "export": ["export_source"],
     "inputs.iterables": ["SkipDocument", "jsonl", "txt_dir"],
-    "manage.dataset": ["Dataset"],
-    "manage.doctor": ["doctor"],
-    "manage.export": ["export_source"],
-    "manage.inspect": ["CorpusInfo", "SourceInfo", "inspect_corpus", "inspect_source"],
-    "manage.migrate": ["migrate_source"],
-    "manage.packs.pack": ["pack_source"],
-    "manage.packs.unpack": ["unpack_pack"],
-    "manage.remove": ["clean_source", "remove_source"],
-    "manage.repair": ["repair_source"],
-    "manage.report": ["VerifyReport"],
-    "manage.show": ["show_documents"],
-    "manage.skipped": ["skipped_records"],
-    "manage.tokenizer_check": ["check_tokenizer"],
-    "manage.verify": ["verify_source"],
+    "legacy.migrate": ["migrate_source"],
+    "packs.pack": ["pack_source"],
+    "packs.unpack": ["unpack_pack"],
     "progress": ["Progress"],
     "read.batch": ["Batch"],
     "read.loader": ["Loader"],
     "read.mixture": ["Mixture"],
-    "read.origins": ["Origin"],
+    "read.shards": ["Origin"],
     "read.source": ["Source", "read_source"],
-    "tokenizer.api.decoding": ["DecodeStream"],
-    "tokenizer.api.encoding": ["Encoding"],
-    "tokenizer.api.tokenizer": ["Tokenizer"],
+    "tokenizer.decoding": ["DecodeStream"],
+    "tokenizer.encoding": ["Encoding"],
+    "tokenizer.tokenizer": ["Tokenizer"],
     "vocab.train": ["TrainResult", "train_tokenizer"],
-    "write.stream.config": ["ErrorPolicy", "WriterConfig"],
     "write.driver": ["build"],
     "write.estimate": ["Estimate"],
     "write.result": ["WriteResult", "WriteStats"],
+    "write.stream.config": ["ErrorPolicy", "WriterConfig"],
     "write.stream.writer": ["StreamWriter"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

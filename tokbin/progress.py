@@ -23,7 +23,7 @@ class Progress:
 Observer: TypeAlias = Callable[[Progress | Issue], None]
 
 
-class Journal:
+class Reporter:
     """Passes events on as they happen, and keeps the issues for the result."""
 
     def __init__(self, observer: Observer | None, strict: bool = False) -> None:

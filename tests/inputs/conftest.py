@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 from support import write_bytes
 
-from tokbin.format.last_run import DEFAULT_MAX_RECORD
+from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import FilePart
 from tokbin.inputs.discovery import discover

@@ -4,13 +4,13 @@ from support import documents
 
 import tokbin
 from tokbin import Loader
-from tokbin.read import ends
+from tokbin.read import shards
 
 
 @pytest.mark.parametrize("page", [2, 4096])
 @pytest.mark.parametrize("block_size", [5, 64, 3000])
 def test_boundaries_come_from_the_stored_ends(tmp_path, data, texts, tiny, monkeypatch, page, block_size):
-    monkeypatch.setattr(ends, "PAGE", page)
+    monkeypatch.setattr(shards, "PAGE", page)
     tokbin.build(tmp_path / "out", data, tiny, eos=False, shard_size="5K")
     firsts = set(np.cumsum([0, *map(len, documents(tmp_path / "out"))]).tolist())
     for batch in Loader(tokbin.read_source(tmp_path / "out"), block_size, 4, total_steps=10):

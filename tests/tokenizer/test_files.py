@@ -3,7 +3,7 @@
 import pytest
 
 import tokbin
-from tokbin.tokenizer.files import fetch
+from tokbin.tokenizer.loading import fetch
 
 
 @pytest.mark.parametrize("start", [b"AA== 0\n", b"TinyBPE Model v1\n", b"0\t(-1, -1)"])

@@ -12,8 +12,8 @@ from tests.native.pipelines import FLAGS, NFC, SPLITS, byte_spec, character_spec
 from tokbin import ConfigError, DataError
 from tokbin.errors import Code
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.files import TokenizerFiles
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.loaded import prepare
+from tokbin.tokenizer.loading import TokenizerFiles
 from tokbin.tokenizer.reference import Reference
 
 MERGES = [("a", "b"), ("ab", "c"), ("b", "c"), ("1", "2")]

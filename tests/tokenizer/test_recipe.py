@@ -12,8 +12,8 @@ import tokbin
 from tokbin import ConfigError, native
 from tokbin.errors import Code
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.files import fetch
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.loaded import prepare
+from tokbin.tokenizer.loading import fetch
 
 CASES = [json.loads(line) for line in (Path(__file__).parent.parent / "data/exact-ids.jsonl").open()]
 

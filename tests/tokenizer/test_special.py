@@ -7,8 +7,8 @@ import tokbin
 from tokbin import ConfigError
 from tokbin.errors import Code
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.files import fetch
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.loaded import prepare
+from tokbin.tokenizer.loading import fetch
 
 CONFIG = "tokenizer_config.json"
 TEXT = {"Sequence": {"id": "A", "type_id": 0}}

@@ -10,8 +10,8 @@ import tokbin
 from tests.native.pipelines import FLAGS, SPLITS, byte_spec, character_spec
 from tokbin.errors import Code, DataQualityWarning
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.files import TokenizerFiles, fetch
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.loaded import prepare
+from tokbin.tokenizer.loading import TokenizerFiles, fetch
 
 T5 = "google-t5/t5-small"
 

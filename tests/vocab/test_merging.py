@@ -14,7 +14,7 @@ from tokbin import ConfigError, DataError
 from tokbin.errors import Code
 from tokbin.native.strings import Strings
 from tokbin.native.training import Merger
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.vocab.merging import Goal, learn
 
 
@@ -75,7 +75,7 @@ def slow_pruned(counts, size, n_special, prune, min_exposure, growth):
 
 def fast(counts, *goal):
     merger = Merger(Strings.of(list(counts)), np.array(list(counts.values()), np.uint64))
-    return learn(merger, Goal(*goal), Journal(None))
+    return learn(merger, Goal(*goal), Reporter(None))
 
 
 def random_case(seed):

@@ -14,7 +14,7 @@ import tokbin
 from tokbin.cli.progress import ProgressDisplay
 from tokbin.cli.text import printable
 from tokbin.errors import Code, Issue, TokbinError
-from tokbin.progress import Journal, Progress
+from tokbin.progress import Progress, Reporter
 
 _RED, _YELLOW = "31", "33"
 
@@ -57,9 +57,9 @@ class Console:
 
     def check_strict(self) -> None:
         """For a command that publishes nothing. The others pass `strict` to the library."""
-        journal = Journal(None, self.strict)
-        journal.note(*self._warnings)
-        journal.check_strict()
+        reporter = Reporter(None, self.strict)
+        reporter.note(*self._warnings)
+        reporter.check_strict()
 
     def close(self, error: TokbinError | None) -> int:
         self._progress.stop()

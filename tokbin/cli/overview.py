@@ -9,7 +9,7 @@ from tokbin.cli.console import Console
 from tokbin.errors import Code, IntegrityError
 
 if TYPE_CHECKING:
-    from tokbin.manage.inspect import CorpusInfo, SourceInfo
+    from tokbin.corpus.inspect import CorpusInfo, SourceInfo
 
 
 def report(
@@ -19,7 +19,7 @@ def report(
     *,
     details: bool,
 ) -> None:
-    from tokbin.manage.inspect import CorpusInfo, inspect
+    from tokbin.corpus.inspect import CorpusInfo, inspect
 
     info = inspect(path, details=details)
     corpus = info if isinstance(info, CorpusInfo) else None

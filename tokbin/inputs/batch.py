@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokbin.errors import Code, DataError
-from tokbin.format.last_run import DEFAULT_MAX_RECORD
 from tokbin.format.manifest import EMPTY
+from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.native.strings import Strings
 from tokbin.storage import Location
 

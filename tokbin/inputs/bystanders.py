@@ -6,7 +6,7 @@ import re
 from contextlib import closing, suppress
 
 from tokbin.errors import DataError
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import FilePart
 from tokbin.inputs.reader import read_part
@@ -31,7 +31,7 @@ _DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped 
 
 
 def is_note(name: str) -> bool:
-    return bool(_NOTES.search(name)) and kinds.format_of(name) in (None, "text")
+    return bool(_NOTES.search(name)) and file_types.format_of(name) in (None, "text")
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -58,5 +58,7 @@ def metadata_among(root: Location, entries: list[Entry], settings: Settings) -> 
     found = concurrently(holds_text, suspects) if is_json else [False] * len(suspects)
     metadata = {entry.name for entry, is_data in zip(suspects, found, strict=True) if not is_data}
     # Where there is nothing else, reading them says best what is wrong.
-    has_data = any(kinds.format_of(entry.name, settings) and entry.name not in metadata for entry in entries)
+    has_data = any(
+        file_types.format_of(entry.name, settings) and entry.name not in metadata for entry in entries
+    )
     return metadata if has_data else set()

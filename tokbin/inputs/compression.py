@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 from isal import igzip, isal_zlib
 
 from tokbin.errors import Code, DataError
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.inputs.batch import FETCH_AGAIN, FilePart
 from tokbin.inputs.streams import stream_of
 from tokbin.zstd import zstd
@@ -37,7 +37,9 @@ def decompressed(stored: BinaryIO, part: FilePart) -> Iterator[BinaryIO]:
     try:
         if found := _MAGIC.match(head):
             yield _open(str(found.lastgroup), stored)
-        elif kinds.looks_compressed(part.location.name) and any(m.startswith(head) for m in _MAGIC_STARTS):
+        elif file_types.looks_compressed(part.location.name) and any(
+            m.startswith(head) for m in _MAGIC_STARTS
+        ):
             raise EOFError
         else:
             yield stored

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from tokbin.errors import Code, DataError
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import FilePart
 from tokbin.inputs.compression import decompressed
@@ -43,7 +43,7 @@ def content_of(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator
         mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
         encoding = _MARKS.get(mark) or codecs.lookup(settings.encoding or "utf-8").name.removesuffix("-sig")
         head = head[len(mark) :]
-        kind = kinds.format_of(part.location.name, settings) or ""
+        kind = file_types.format_of(part.location.name, settings) or ""
         check_head(head, part.location, kind, may_be_web_page=settings.format == "text")
         if not mark and encoding.startswith(("utf-16", "utf-32")) and _is_plain_utf8(head):
             raise _wrong_encoding(part, encoding, "it is valid UTF-8", _BUILD_APART)

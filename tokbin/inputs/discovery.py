@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
-from tokbin.format import kinds, names
+from tokbin.format import file_types, names
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 from tokbin.inputs import bystanders
@@ -34,9 +34,9 @@ class Inputs:
 
 def discover(paths: Sequence[PathLike], settings: Settings, target: Location | None) -> Inputs:
     """Inputs keep the order given, and the files of each are sorted by path."""
-    if settings.format not in (None, *kinds.FORMATS.values()):
+    if settings.format not in (None, *file_types.FORMATS.values()):
         raise bad_argument(
-            "--format", settings.format, "one of " + ", ".join(dict.fromkeys(kinds.FORMATS.values()))
+            "--format", settings.format, "one of " + ", ".join(dict.fromkeys(file_types.FORMATS.values()))
         )
     inputs = Inputs()
     left_out: dict[str, list[str]] = defaultdict(list)
@@ -100,7 +100,7 @@ def _reason_to_leave_out(
         return "cached by `datasets`"
     if bystanders.is_note(name):
         return "about the data"
-    if settings.format is None and kinds.format_of(name) is None:
+    if settings.format is None and file_types.format_of(name) is None:
         is_dangling_link = not entry.version
         may_be_data = is_dangling_link or entry.size > 10 << 20 or _PACKED.search(name)
         return _MAYBE_DATA if may_be_data else "of no known type"
@@ -112,11 +112,11 @@ def _is_hidden(name: str) -> bool:
 
 
 def _check_format(path: str, name: str, settings: Settings) -> None:
-    if settings.format is None and kinds.format_of(name) is None:
+    if settings.format is None and file_types.format_of(name) is None:
         raise DataError(
             Code.UNKNOWN_FORMAT,
             f"cannot tell the format of {path}",
-            f"its name ends in none of {', '.join(kinds.FORMATS)}",
+            f"its name ends in none of {', '.join(file_types.FORMATS)}",
             "say what it is with --format",
         )
 
@@ -130,5 +130,5 @@ def _no_input(path: PathLike, listing: Listing) -> DataError:
         why, fix = "it is a pipe, which can be neither split nor resumed", "write the stream to a file first"
     elif listing.entries:
         why = f"all of its files were left out: {some(sorted(entry.name for entry in listing.entries))}"
-        fix = f"tokbin looks for {', '.join(kinds.FORMATS)}; choose other files with --pattern and --format"
+        fix = f"tokbin looks for {', '.join(file_types.FORMATS)}; choose others with --pattern and --format"
     return DataError(Code.NO_INPUT, f"no input files in {path}", why, fix)

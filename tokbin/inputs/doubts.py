@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tokbin.errors import Code, Issue
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 
@@ -19,14 +19,14 @@ _TRAIN, _HELD_OUT = (re.compile(_SPLIT.format(words)) for words in ("train", "te
 def doubts(files: list[InputFile], settings: Settings) -> Iterator[Issue]:
     by_format = defaultdict(list)
     for file in files:
-        by_format[kinds.format_of(file.name, settings)].append(file.name)
+        by_format[file_types.format_of(file.name, settings)].append(file.name)
     if len(by_format) > 1:
         listed = "; ".join(f"{len(names):,} {kind} ({some(names)})" for kind, names in by_format.items())
         yield Issue(Code.MIXED_FILES, "info", f"reading files of several formats: {listed}")
 
     # An empty text file is an empty record, and is counted as one.
     if empty := [
-        file.name for file in files if not (file.size or kinds.is_one_document(file.name, settings))
+        file.name for file in files if not (file.size or file_types.is_one_document(file.name, settings))
     ]:
         message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {some(empty)}"
         yield Issue(Code.EMPTY_FILES, "warning", message, len(empty))

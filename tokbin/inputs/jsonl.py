@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from tokbin import native
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.manifest import LONE_SURROGATE, RESPELLED_FIELD
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch, Faults, FilePart, PerDocument
@@ -29,7 +29,7 @@ _INDENTED = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
     with content_of(stored, part, settings) as (stream, head, is_stored):
         # In JSON Lines, a list is more likely one bad record.
-        is_json = kinds.format_of(part.location.name, settings) == "json"
+        is_json = file_types.format_of(part.location.name, settings) == "json"
         is_array = head.lstrip().startswith(b"[") if is_json else bool(_ARRAY.match(head))
         is_array = is_array and not _LIST_THEN_OBJECT.match(head)
         has_items = is_array or _INDENTED.match(head)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.storage import Entry, Location, PathLike, locate
 
 _MAGIC = re.compile(r"[*?\[]")
@@ -37,7 +37,7 @@ def listing_of(path: PathLike) -> Listing:
     root, glob = location.resolved(), "/".join(parts)
     matches = matcher(glob)
     # As in a shell, a glob may match folders, and then stands for all that they hold.
-    ends_in_file_type = kinds.format_of(glob) is not None or kinds.looks_compressed(glob)
+    ends_in_file_type = file_types.format_of(glob) is not None or file_types.looks_compressed(glob)
     depth = len(parts) if ends_in_file_type and "**" not in parts else None
     entries = [entry for entry in root.walk(_MAGIC.split(glob)[0], depth) if matches(entry.name)]
     return Listing(str(root / glob), root, entries)

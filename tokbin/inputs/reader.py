@@ -8,14 +8,14 @@ from collections.abc import Generator
 from dataclasses import replace
 
 from tokbin.errors import needs_extra
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch, FilePart
 
 
 def read_part(part: FilePart, settings: Settings) -> Generator[Batch, None, None]:
     """The part's records from place `part.done` on."""
-    name = kinds.format_of(part.location.name, settings)
+    name = file_types.format_of(part.location.name, settings)
     with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
         reader = importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
     with part.open() as stored:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokbin.read.arguments import whole
-from tokbin.read.origins import Origin
+from tokbin.read.shards import Origin
 from tokbin.read.source import Source, Tokens
 from tokbin.read.streams import Positions
 from tokbin.storage import concurrently

@@ -16,8 +16,8 @@ from tokbin.read.arguments import positive, whole
 from tokbin.read.batch import Batch, origins_in
 from tokbin.read.mixture import Mixture
 from tokbin.read.order import Order, Phase
-from tokbin.read.origins import Origin
-from tokbin.read.rank_reader import RankReader
+from tokbin.read.prefetch import RankReader
+from tokbin.read.shards import Origin
 from tokbin.read.source import Source
 from tokbin.read.state import STATE_VERSION, SourceMark, State
 

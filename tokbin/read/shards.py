@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from functools import cached_property
-from itertools import accumulate, compress
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate, compress, count
 
 import numpy as np
 
-from tokbin.format import names, records
+from tokbin.errors import damaged
+from tokbin.format import file_types, names, records
+from tokbin.format.manifest import Manifest, read_manifest
 from tokbin.format.meta import PublishedBuild
+from tokbin.format.plan import Plan, read_checked, read_plan
+from tokbin.read.streams import Positions, Stream
 from tokbin.storage import Location
 
 
@@ -37,3 +42,90 @@ class Shards:
     def path(self, kind: str, shard: int) -> Location:
         build, index = self.find(shard)
         return self.source / build.name / names.split_file(self.split, build.shards[index], kind)
+
+
+PAGE = 4096  # ends read at a time
+
+
+def ends_over(shards: Shards, ends: Stream, shard: int, start: int, stop: int) -> tuple[int, Positions]:
+    """The document that holds token start, and the ends from its own to that of token stop - 1."""
+    base, n_docs = int(ends.starts[shard]), int(shards.documents[shard])
+    # The wanted end has an index from low up to high, and those ends lie between the two token counts.
+    low, high, low_tokens, high_tokens = 0, n_docs, 0, int(shards.tokens[shard])
+    for attempt in count():
+        # A guess by proportion nearly always hits. Halving every other time bounds the worst case.
+        share = 0.5 if attempt % 2 else (start - low_tokens) / max(high_tokens - low_tokens, 1)
+        first = max(low, min(low + int(share * (high - low)) - PAGE // 2, high - PAGE))
+        page = ends.read(base + first, min(PAGE, high - first))
+        if not len(page):
+            break
+        if page[-1] <= start:
+            low, low_tokens = first + len(page), int(page[-1])
+        elif page[0] > start and first > low:
+            high, high_tokens = first + 1, int(page[0])
+        else:
+            while page[-1] < stop and (following := first + len(page)) < n_docs:
+                page = np.concatenate([page, ends.read(base + following, min(len(page), n_docs - following))])
+            if page[-1] < stop:
+                break
+            skipped = int(page.searchsorted(start, "right"))
+            return base + first + skipped, page[skipped : page.searchsorted(stop) + 1]
+    raise damaged(shards.path(names.ENDS, shard), "its documents do not cover the shard")
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: str
+    document: int
+    id: str | None
+    file: str | None
+    line: int | None  # or row, or place in the iterable; from 1
+
+
+class Origins:
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._plan = cache(self._read_plan)
+        self._runs = lru_cache(16)(self._read_runs)
+
+    def of(self, document: int, shard: int, index: int) -> Origin:
+        """`index` is the document's number within the shard."""
+        build, number = self._shards.find(shard)
+        plan, manifest, runs = self._plan(build.name), *self._runs(shard)
+        first, file_in_unit, place = runs[runs[:, 0].searchsorted(index, "right") - 1].tolist()
+        place += index - first + build.places_before[number]
+        own_id = self._own_id(shard, index) if manifest.splits[self._shards.split].with_ids else None
+        if not plan.files:
+            return Origin(self._shards.source.name, document, own_id, None, place + 1)
+        file = plan.files[plan.units[names.unit_of(manifest.shard)].first_file + file_in_unit]
+        is_whole_file = file_types.is_one_document(file.name, plan.settings)
+        own_id = own_id or (file.name if is_whole_file else f"{file.name}:{place}")
+        return Origin(self._shards.source.name, document, own_id, plan.path_of(file), place + 1)
+
+    def _own_id(self, shard: int, index: int) -> str | None:
+        ends = _read(self._shards.path(names.ID_ENDS, shard), 8 * max(index - 1, 0), 8 * (index + 1))
+        start, stop = [0, *np.frombuffer(ends, "<i8").tolist()][-2:]
+        return (
+            _read(self._shards.path(names.IDS, shard), start, stop).decode(errors="replace")
+            if stop > start
+            else None
+        )
+
+    def _read_plan(self, name: str) -> Plan:
+        return read_plan(
+            self._shards.source, next(build for build in self._shards.builds if build.name == name)
+        )
+
+    def _read_runs(self, shard: int) -> tuple[Manifest, Positions]:
+        manifest = read_manifest(self._shards.source, *self._shards.find(shard))
+        path = self._shards.path(names.ORIGINS, shard)
+        stored = read_checked(path, manifest.files[path.name].sha256) if path.name in manifest.files else b""
+        first_run = [0, *manifest.splits[self._shards.split].first]
+        return manifest, np.concatenate([first_run, np.frombuffer(stored, "<i8")]).reshape(-1, 3)
+
+
+def _read(path: Location, start: int, stop: int) -> bytes:
+    data = path.read_range(start, stop)[0] if start >= 0 and path.stat() else b""
+    if len(data) != stop - start:
+        raise damaged(path, "it lacks a document's id")
+    return data

@@ -12,12 +12,10 @@ from tokbin.errors import Code, CompatibilityError, ConfigError, OutOfRangeError
 from tokbin.format import names
 from tokbin.format.meta import read_meta
 from tokbin.read.arguments import generator, whole
-from tokbin.read.ends import ends_over
 from tokbin.read.files import MappedFiles, PreadFiles, RemoteFiles
-from tokbin.read.origins import Origin, Origins
-from tokbin.read.shards import Shards
+from tokbin.read.shards import Origin, Origins, Shards, ends_over
 from tokbin.read.streams import Access, Positions, Stream
-from tokbin.storage import LocalPath, PathLike, locate
+from tokbin.storage import PathLike, locate
 
 Tokens = NDArray[np.unsignedinteger[Any]]
 
@@ -36,7 +34,7 @@ class Source:
             why, fix = f"it has {', '.join(self.meta.splits)}", "pass one of those as split"
             raise ConfigError(Code.NO_SUCH_SPLIT, f"{location} has no split {split!r}", why, fix)
         self.dtype = np.dtype(self.meta.vocabulary.dtype)
-        self.is_remote = not isinstance(location, LocalPath)
+        self.is_remote = location.is_remote
         self.is_mapped = mmap and not self.is_remote
 
         access: Access = RemoteFiles if self.is_remote else MappedFiles if mmap else PreadFiles

@@ -6,8 +6,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self, TypeVar
+from typing import BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
+from tokbin.cpus import usable_cpus
 from tokbin.errors import Code, ResumeError
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class PendingFile(ABC):
 
 class Location(ABC):
     """A file or folder. It pickles, so that a worker reaches the same place as its driver."""
+
+    is_remote: ClassVar[bool]  # each call waits on the network, and no file can be mapped
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
@@ -121,6 +124,11 @@ class Location(ABC):
         with self.create(len(data)) as file:
             file.write(data)
             file.commit()
+
+
+def width_for(location: Location | None) -> int:
+    """How many threads to put on files that lie there."""
+    return max(usable_cpus(), 16 if location and location.is_remote else 1)
 
 
 def changed_while_read(location: Location) -> ResumeError:

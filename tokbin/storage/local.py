@@ -41,6 +41,8 @@ def explained(path: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class LocalPath(Location):
+    is_remote = False
+
     path: str
 
     def __str__(self) -> str:

@@ -35,6 +35,8 @@ _CONDITION_REFUSED = ("NotImplemented", "501", "NotSupported", "InvalidArgument"
 
 @dataclass(frozen=True)
 class S3Path(Location):
+    is_remote = True
+
     bucket: str
     key: str
     store: Store

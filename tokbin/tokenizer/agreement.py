@@ -11,7 +11,7 @@ from tokbin.native.strings import Strings
 from tokbin.tokenizer import reference
 
 if TYPE_CHECKING:
-    from tokbin.tokenizer.recipe import Encoder
+    from tokbin.tokenizer.loaded import Encoder
 
 # 1.x itself departs from 0.23, which defines the ids, on some rare characters.
 IS_BINDING = not reference.IS_1X

@@ -1,7 +1,7 @@
 """What text a BPE vocabulary has no token for. Such text becomes the unknown token, or else is dropped."""
 
 from tokbin.errors import Code, Issue
-from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.loading import TokenizerFiles
 from tokbin.tokenizer.recognition.model import IN_UTF8, byte_alphabet
 
 

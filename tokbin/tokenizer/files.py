@@ -1,95 +1,85 @@
-"""From any way of naming a tokenizer to its tokenizer.json."""
+"""A tokenizer.json and the config files that go with it: what every way of naming a tokenizer becomes."""
 
 from __future__ import annotations
 
-import os
-import re
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
-from tokbin.errors import Code, ConfigError, bad_argument
-from tokbin.storage import Location, locate
-from tokbin.tokenizer.api import saved_folder
-from tokbin.tokenizer.bundle import MAIN_FILE, TokenizerFiles, unusable
-from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
-from tokbin.tokenizer.formats.assemble import SpecialTokens
-from tokbin.tokenizer.formats.published import CONFIG_FILES, read_if_there
-from tokbin.tokenizer.formats.split_patterns import NAMES
+from tokbin.errors import Code, ConfigError
 
-__all__ = ["CONFIG_FILES", "MAIN_FILE", "SpecialTokens", "TokenizerFiles", "fetch", "unusable"]
+_SEQUENCE_KEYS = {
+    "normalizer": "normalizers",
+    "pre_tokenizer": "pretokenizers",
+    "post_processor": "processors",
+}
 
-_HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
-_FILE_SUFFIXES = (".json", saved_folder.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
-_BARE_FORMATS = (tbm, pruned_files, tiktoken_file)  # these hold no split pattern
-_SENTENCEPIECE = re.compile(rb"\n.\n.{1,40}\x15", re.DOTALL)  # a protobuf's first piece, up to its score
+MAIN_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
+FEWEST_KEY = "tokbin_fewest_tokens"
 
 
-def fetch(
-    tokenizer: object,
-    *,
-    revision: str | None = None,
-    pattern: str | None = None,
-    special_tokens: SpecialTokens | None = None,
-) -> TokenizerFiles:
-    """`revision` is for a Hub id. `pattern` and `special_tokens` are for the files that hold neither."""
-    is_name = isinstance(tokenizer, str | os.PathLike | Location)
-    location = _file_at(tokenizer) if isinstance(tokenizer, str | os.PathLike | Location) else None
-    if revision is not None and (location or not is_name):
-        raise bad_argument("revision", revision, "left out unless the tokenizer is a Hub id")
-    if location:
-        data = location.read()
-        if saved_folder.is_compiled(location, data):
-            return _alone(saved_folder.read(location, data).files, pattern, special_tokens)
-        for form in _BARE_FORMATS:
-            if form.recognises(location.name, data):
-                if pattern is None:
-                    raise _needs_pattern(location)
-                return TokenizerFiles.of(location.name, form.read(location, data, pattern, special_tokens))
-        if _SENTENCEPIECE.match(data):
-            fix = "give the model's tokenizer.json; transformers' save_pretrained writes one"
-            raise unusable(str(location), "it is a SentencePiece model", fix)
-        files = published.from_file(location, data)
-    else:
-        files = _by_name(tokenizer, revision) if is_name else objects.files_of(tokenizer)
-    return _alone(files, pattern, special_tokens)
+@dataclass(frozen=True)
+class TokenizerFiles:
+    name: str
+    data: bytes
+    configs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_stored: bool = False  # with a build, so that its config names the BOS and EOS that were chosen
+
+    @classmethod
+    def of(cls, name: str, spec: dict[str, Any]) -> Self:
+        return cls(name, json.dumps(spec, ensure_ascii=False, separators=(",", ":")).encode())
+
+    @property
+    def takes_fewest(self) -> bool:
+        """Whether it was saved, or stored with a source, to be run by the fewest-tokens encoder."""
+        return self.configs.get("tokenizer_config.json", {}).get(FEWEST_KEY) is True
+
+    def taking_fewest(self, is_chosen: bool) -> TokenizerFiles:
+        if is_chosen == self.takes_fewest:
+            return self
+        config = self.configs.get("tokenizer_config.json", {}) | {FEWEST_KEY: is_chosen}
+        return replace(self, configs=self.configs | {"tokenizer_config.json": config})
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        spec = parse_json(self.data, self.name)
+        if not isinstance(spec.get("model"), dict):
+            raise unusable(self.name, 'it has no "model", so it is some other JSON file')
+        return spec
+
+    @property
+    def special_tokens(self) -> list[str]:
+        return [entry["content"] for entry in self.spec.get("added_tokens") or () if entry.get("special")]
+
+    def steps(self, part: str) -> list[dict[str, Any]]:
+        """Of the normalizer, pre_tokenizer or post_processor, with each Sequence opened."""
+
+        def opened(step: object) -> list[dict[str, Any]]:
+            if not isinstance(step, dict):
+                return []
+            inner = step.get(_SEQUENCE_KEYS[part])
+            return [each for one in inner for each in opened(one)] if isinstance(inner, list) else [step]
+
+        return opened(self.spec.get(part))
 
 
-def _alone(
-    files: TokenizerFiles, pattern: str | None, special_tokens: SpecialTokens | None
-) -> TokenizerFiles:
-    for flag, value in (("--split-pattern", pattern), ("--special", special_tokens or None)):
-        if value is not None and files.spec:  # a file of no known kind is the greater fault
-            raise bad_argument(flag, value, f"left out, since {files.name} has its own")
-    return files
+def is_of_tokenizers_1(spec: dict[str, Any]) -> bool:
+    """`tokenizers` 1.x saves a format of its own, which 0.x cannot read."""
+    return spec.get("version") == "2.0"
 
 
-def _file_at(path: str | os.PathLike[str] | Location) -> Location | None:
-    location = locate(path)
-    for file in (location, location / MAIN_FILE, location / "tokenizer.model"):
-        if file.stat():
-            return file
-    listing = location / pruned_files.VISIBLE  # WordPiece has a file of this name too
-    return listing if pruned_files.recognises(listing.name, read_if_there(listing) or b"") else None
+def unusable(name: str, why: str, fix: str = "give a tokenizer.json, its folder or a Hub id") -> ConfigError:
+    return ConfigError(Code.BAD_TOKENIZER, f"cannot use the tokenizer {name}", why, fix)
 
 
-def _by_name(name: object, revision: str | None) -> TokenizerFiles:
-    hub_id = _HUB_ID.fullmatch(name) if isinstance(name, str) else None
-    if hub_id is None or hub_id[1].endswith(_FILE_SUFFIXES) or os.path.isdir(hub_id[1]):
-        raise ConfigError(
-            Code.TOKENIZER_NOT_FOUND,
-            f"no tokenizer at {name}",
-            f"it is neither a file nor a folder that holds a {MAIN_FILE}",
-            "check the path; transformers' save_pretrained writes such a folder",
-        )
-    if revision and hub_id[2] not in (None, revision):
-        raise bad_argument("revision", revision, f"left out, since {name} names another")
-    revision = revision or hub_id[2]
-    encoding = None if revision else objects.tiktoken_encoding(hub_id[1])
-    return objects.files_of(encoding) if encoding else published.from_hub(hub_id[1], revision)
-
-
-def _needs_pattern(location: Location) -> ConfigError:
-    return ConfigError(
-        Code.NO_SPLIT_PATTERN,
-        f"{location} needs a split pattern",
-        "such a file does not say how text is split, and a wrong guess would give wrong ids",
-        f"give --split-pattern: the regex that it was trained with, or one of {', '.join(NAMES)}",
-    )
+def parse_json(data: bytes, name: str) -> dict[str, Any]:
+    if data.startswith(b"version https://git-lfs"):
+        raise unusable(name, "the file is a Git LFS pointer", "fetch the real file with `git lfs pull`")
+    try:
+        parsed = json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise unusable(name, f"the file is not JSON ({error})") from None
+    if not isinstance(parsed, dict):
+        raise unusable(name, "the file is not a JSON object")
+    return parsed

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokbin.native.pipeline import Pipeline
 from tokbin.tokenizer import pruned
-from tokbin.tokenizer.bundle import is_of_tokenizers_1
+from tokbin.tokenizer.files import is_of_tokenizers_1
 from tokbin.tokenizer.recognition import model, steps
 from tokbin.tokenizer.recognition.added import added_tokens
 from tokbin.tokenizer.recognition.declined import Declined, check_keys

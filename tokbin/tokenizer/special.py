@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from tokbin.errors import Code, ConfigError, Issue
-from tokbin.tokenizer.bundle import CONFIG_FILE, TokenizerFiles
+from tokbin.tokenizer.files import CONFIG_FILE, TokenizerFiles
 
 Role = Literal["bos", "eos"]
 

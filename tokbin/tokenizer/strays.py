@@ -17,7 +17,7 @@ from tokbin.format.meta import Vocabulary
 from tokbin.native import Ids
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import coverage
-from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.loading import TokenizerFiles
 
 Counts = NDArray[np.int64]
 

@@ -12,11 +12,11 @@ from tokbin.format.plan import read_checked
 from tokbin.native.pipeline import Family
 from tokbin.native.strings import Strings
 from tokbin.native.training import Counts, PieceCounter
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.storage import Location
+from tokbin.threads import read_ahead
 from tokbin.vocab import counts_file
 from tokbin.vocab.plan import CountPlan
-from tokbin.write.read_ahead import read_ahead
 from tokbin.write.resume import Shards, committed_shards, copy_same_units
 
 READ_AHEAD_BYTES = 32 << 20
@@ -70,7 +70,7 @@ class Checkpoint:
         }
 
     def total(
-        self, plan: CountPlan, family: Family, shards: Shards, journal: Journal
+        self, plan: CountPlan, family: Family, shards: Shards, reporter: Reporter
     ) -> tuple[Strings, Counts]:
         """Memory follows the distinct pieces: the units' files pass through one at a time."""
         files = [item for unit in sorted(shards) for item in shards[unit][0].manifest.files.items()]
@@ -92,7 +92,7 @@ class Checkpoint:
             for counts, (_, file) in zip(loaded, files, strict=True):
                 counter.add_counts(*counts)
                 done += file.size
-                journal.advance(done, n_bytes, stage="summing")
+                reporter.advance(done, n_bytes, stage="summing")
         return counter.counts()
 
     def _read_plan(self, name: str) -> CountPlan:

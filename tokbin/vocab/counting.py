@@ -15,13 +15,13 @@ from typing import NamedTuple
 from tokbin import native
 from tokbin.errors import Code, DataError, Issue
 from tokbin.format import names
-from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import EMPTY, Cursor, Manifest, Skip, SplitCounts
 from tokbin.format.plan import EngineVersion, StoredFile
+from tokbin.format.run_files import LastRun
 from tokbin.native.pipeline import Family
 from tokbin.native.strings import Strings
 from tokbin.native.training import MOST_BYTES, Counts, PieceCounter
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.storage import locate
 from tokbin.vocab import counts_file
 from tokbin.vocab.checkpoint import Checkpoint
@@ -97,24 +97,29 @@ class Counted(NamedTuple):
 
 
 def count(
-    plan: CountPlan, family: Family, stored: Checkpoint, run: LastRun, execution: Execution, journal: Journal
+    plan: CountPlan,
+    family: Family,
+    stored: Checkpoint,
+    run: LastRun,
+    execution: Execution,
+    reporter: Reporter,
 ) -> Counted:
     """Counts the units that the checkpoint lacks, judges the records of all, and adds up their counts."""
     folder, roots = stored.path / plan.name, list(map(locate, plan.roots))
     job = CountJob(folder, roots, plan.settings, family, plan.share, max_record=run.max_record)
     shards = stored.begin(plan)
-    _announce(plan, len(shards), stored, journal)
+    _announce(plan, len(shards), stored, reporter)
     if len(shards) < len(plan.units) or run.max_skipped > LastRun.read(folder).max_skipped:
         run.write(folder)
-    schedule = Schedule(plan, shards, journal, run.max_skipped)
+    schedule = Schedule(plan, shards, reporter, run.max_skipped)
     try:
         ran_on = execution.run(job, schedule, folder) if schedule.n_left else None
     except FaultLimitPassed:
         raise faults.too_many(job, schedule, run.max_skipped) from None
     stats = faults.judge(job, schedule, run.max_skipped)
-    journal.check_strict()
+    reporter.check_strict()
 
-    pieces, counts = stored.total(plan, family, shards, journal)
+    pieces, counts = stored.total(plan, family, shards, reporter)
     if len(pieces.data) + len(pieces) > MOST_BYTES:
         what, why = f"{len(pieces):,} distinct pieces are too many", f"they hold over {MOST_BYTES:,} bytes"
         raise DataError(
@@ -123,13 +128,13 @@ def count(
     return Counted(pieces, counts, stats.n_text_bytes, ran_on)
 
 
-def _announce(plan: CountPlan, n_counted: int, stored: Checkpoint, journal: Journal) -> None:
+def _announce(plan: CountPlan, n_counted: int, stored: Checkpoint, reporter: Reporter) -> None:
     if plan.sample:
         message = (
             f"the sample is {plan.share:.1%} of the documents in {len(plan.units):,} unit(s), which hold "
             f"{plan.n_bytes_read:,} of the input's {sum(file.size for file in plan.files):,} bytes"
         )
-        journal.note(Issue(Code.SAMPLE_TAKEN, "info", message))
+        reporter.note(Issue(Code.SAMPLE_TAKEN, "info", message))
     if n_counted:
         message = f"{stored.path} has the counts of {n_counted:,} of {len(plan.units):,} unit(s)"
-        journal.note(Issue(Code.RESUMED, "info", message, n_counted))
+        reporter.note(Issue(Code.RESUMED, "info", message, n_counted))

@@ -13,7 +13,7 @@ import numpy as np
 from tokbin.errors import Code, DataError, bad_argument
 from tokbin.native.pipeline import NO_ID
 from tokbin.native.training import Merger
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 
 MAX_GROWTH = 1.2
 FEWEST_ADDED = 25
@@ -58,9 +58,9 @@ class Goal:
         return int(self.vocab_size) - 256 - self.n_special
 
 
-def learn(merger: Merger, goal: Goal, journal: Journal) -> Merges:
+def learn(merger: Merger, goal: Goal, reporter: Reporter) -> Merges:
     wanted = goal.n_merges
-    if (made := _merge(merger, 0, wanted, journal)) < wanted:
+    if (made := _merge(merger, 0, wanted, reporter)) < wanted:
         raise DataError(
             Code.TOO_LITTLE_TEXT,
             f"there is too little text for {goal.vocab_size:,} tokens",
@@ -80,7 +80,7 @@ def learn(merger: Merger, goal: Goal, journal: Journal) -> Merges:
     most = largest - 256 - goal.n_special
     while (missing := wanted - int(np.count_nonzero(reaches := merger.exposures[256:] >= threshold))) > 0:
         more = max(FEWEST_ADDED, math.ceil(Fraction(11, 10) * missing))
-        before, made = made, _merge(merger, made, min(made + more, most), journal)
+        before, made = made, _merge(merger, made, min(made + more, most), reporter)
         if made == before:
             flag = "--min-exposure" if goal.prune is None else "--prune"
             at_limit = f"--max-growth {goal.max_growth:g} allows no more than {largest:,} tokens in all"
@@ -95,12 +95,12 @@ def learn(merger: Merger, goal: Goal, journal: Journal) -> Merges:
     return Merges(merger.merges[:kept].tolist(), reaches[:kept].tolist(), threshold)
 
 
-def _merge(merger: Merger, made: int, total: int, journal: Journal) -> int:
+def _merge(merger: Merger, made: int, total: int, reporter: Reporter) -> int:
     """Goes on until there are `total` merges or no pair is left, and gives their number."""
     # The first merges touch most pieces, and each takes as long as thousands of the last.
     while made < total and (more := merger.merge(min(total - made, made // 8 + 1, LARGEST_SLICE))):
         made += more
-        journal.advance(made, total, stage="merging")
+        reporter.advance(made, total, stage="merging")
     return made
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tokbin.errors import Code, ConfigError
 from tokbin.storage import LocalPath, Location
 from tokbin.storage.local import PENDING_SUFFIX, explained
-from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE
+from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE
 from tokbin.tokenizer.formats.pruned_files import INTERNAL, VISIBLE
 
 RECORD = "training.json"

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tokbin.errors import Code, ConfigError, DataError, Issue, bad_argument
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.tokenizer import pruned
-from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE, TokenizerFiles
+from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
 from tokbin.tokenizer.formats import pruned_files
 from tokbin.tokenizer.formats.assemble import byte_level_spec
 from tokbin.tokenizer.formats.config_file import config_of
@@ -32,7 +32,7 @@ def checked_specials(given: str | Iterable[str]) -> list[str]:
     return tokens
 
 
-def files_of(merges: Merges, family: str, specials: list[str], journal: Journal) -> dict[str, bytes]:
+def files_of(merges: Merges, family: str, specials: list[str], reporter: Reporter) -> dict[str, bytes]:
     tokens = [bytes([byte]) for byte in range(256)]
     for left, right in merges.pairs:
         tokens.append(tokens[left] + tokens[right])
@@ -56,19 +56,19 @@ def files_of(merges: Merges, family: str, specials: list[str], journal: Journal)
         raise
     files = {
         MAIN_FILE: json.dumps(spec, ensure_ascii=False).encode(),
-        CONFIG_FILE: json.dumps(_config(special_ids, journal), indent=1).encode(),
+        CONFIG_FILE: json.dumps(_config(special_ids, reporter), indent=1).encode(),
     }
     if merges.threshold is not None:
         files |= pruned_files.write(parts_of(spec, pruned_files.FORM))
     return files
 
 
-def _config(ids: dict[str, int], journal: Journal) -> dict[str, Any]:
+def _config(ids: dict[str, int], reporter: Reporter) -> dict[str, Any]:
     """BOS and EOS by their well-known names. Without one for EOS, the first other token is taken."""
     settings = {CONFIG_FILE: {"clean_up_tokenization_spaces": False}}
     config = config_of(TokenizerFiles("", b'{"model": {}}', settings), ids)
     if "eos_token" not in config and (others := [token for token in ids if token != config.get("bos_token")]):
         config["eos_token"] = others[0]
         message = f"EOS is {others[0]!r}, the first --special, since none has a well-known name"
-        journal.note(Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", message))
+        reporter.note(Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", message))
     return config

@@ -11,12 +11,12 @@ from typing import Any
 from tokbin import native
 from tokbin.errors import Code, ConfigError, Issue, bad_argument, needs_extra
 from tokbin.format import records
-from tokbin.format.last_run import LastRun
+from tokbin.format.run_files import LastRun
 from tokbin.format.settings import Settings, parse_size
 from tokbin.install_hints import kernel_fix
 from tokbin.native.pipeline import Family
 from tokbin.native.training import Merger
-from tokbin.progress import Journal, Observer
+from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, as_list, locate
 from tokbin.version import __version__
 from tokbin.vocab.checkpoint import Checkpoint
@@ -82,7 +82,7 @@ def train_tokenizer(
     `observer` is called with each `Progress` and `Issue`.
     """
     began = time.monotonic()
-    execution, journal = Execution(executor, workers, address, stall_seconds), Journal(observer, strict)
+    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer, strict)
     specials = checked_specials(special_tokens)
     goal = Goal(vocab_size, len(specials), prune, min_exposure, max_growth)
     faults.check_limit(max_skipped)
@@ -97,16 +97,16 @@ def train_tokenizer(
     stored = Checkpoint(_checkpoint_path(folder, checkpoint))
 
     paths = as_list(inputs)
-    wanted = _plan(paths, settings, split_pattern, parse_sample(sample), stored, folder, journal)
+    wanted = _plan(paths, settings, split_pattern, parse_sample(sample), stored, folder, reporter)
     plan = stored.choose(wanted, may_replace=overwrite and bool(paths))
-    journal.check_strict()
+    reporter.check_strict()
 
     # With no inputs named, this goes on from an earlier run, and so with its limits.
     last = LastRun() if paths else LastRun.read(stored.path / plan.name)
     limit = last.max_skipped if max_skipped is None else float(max_skipped)
     run, family = LastRun(time.time(), limit, longest or last.max_record), _family(plan.family)
-    counted = count(plan, family, stored, run, execution, journal)
-    merges = learn(Merger(counted.pieces, counted.counts), goal, journal)
+    counted = count(plan, family, stored, run, execution, reporter)
+    merges = learn(Merger(counted.pieces, counted.counts), goal, reporter)
     record = {
         "tokbin": __version__,
         "vocab_size": int(vocab_size),
@@ -115,7 +115,7 @@ def train_tokenizer(
         "text_bytes": counted.n_text_bytes,
         "distinct_pieces": len(counted.pieces),
     }
-    files = files_of(merges, family, specials, journal) | {output.RECORD: records.dump(record)}
+    files = files_of(merges, family, specials, reporter) | {output.RECORD: records.dump(record)}
     output.publish(folder, files, overwrite)
     return TrainResult(
         path=folder.public,
@@ -126,7 +126,7 @@ def train_tokenizer(
         n_text_bytes=counted.n_text_bytes,
         n_pieces=len(counted.pieces),
         executor=counted.executor,
-        issues=tuple(journal.issues),
+        issues=tuple(reporter.issues),
         seconds=time.monotonic() - began,
     )
 
@@ -147,7 +147,7 @@ def _plan(
     sample: float | None,
     stored: Checkpoint,
     out: Location,
-    journal: Journal,
+    reporter: Reporter,
 ) -> CountPlan:
     if not paths:  # what is given again is laid over the stored plan, so that a difference can be named
         old = stored.only_plan()
@@ -155,7 +155,7 @@ def _plan(
         return CountPlan.of(old.roots, old.files, chosen, family, sample or old.sample)
     chosen, family = Settings.given(settings), _family(split_pattern or DEFAULT_FAMILY)
     found = discover(paths, chosen, stored.path)
-    journal.note(*found.issues)
+    reporter.note(*found.issues)
     out = out.resolved()
     files = [file for file in found.files if not _is_within(f"{found.roots[file.root]}/{file.name}", out)]
     return CountPlan.of(found.roots, files, chosen, family, sample)

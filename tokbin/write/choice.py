@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tokbin.errors import Code, CompatibilityError, Issue, ResumeError, SourceExistsError
-from tokbin.format.disagreement import Disagreement
 from tokbin.format.meta import Meta
 from tokbin.format.plan import Plan, read_plan
+from tokbin.format.run_files import Disagreement
 from tokbin.storage import Location
 from tokbin.write.resume import committed_shards
 

@@ -9,26 +9,25 @@ from typing import Any, Literal, TypeAlias, overload
 
 from tokbin.cpus import usable_cpus
 from tokbin.errors import Code, Issue, bad_argument, damaged, needs_extra
-from tokbin.format.disagreement import Disagreement
-from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import Meta, find_meta
 from tokbin.format.plan import Plan, read_plan
+from tokbin.format.run_files import Disagreement, LastRun
 from tokbin.format.settings import Settings, parse_size
-from tokbin.progress import Journal, Observer
+from tokbin.jobs.heartbeat import heartbeat
+from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, as_list, concurrently, locate
 from tokbin.write import publisher
 from tokbin.write.choice import Choice, choose
 from tokbin.write.executors.execution import STALL_SECONDS, Execution
-from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import Shards, carry_over, committed_shards, unfinished_plans
 from tokbin.write.schedule import FaultLimitPassed, Schedule
 
 with needs_extra("build", "building a source"):
     from tokbin.tokenizer import agreement
-    from tokbin.tokenizer.files import SpecialTokens, fetch
-    from tokbin.tokenizer.recipe import Recipe
+    from tokbin.tokenizer.loaded import LoadedTokenizer
+    from tokbin.tokenizer.loading import SpecialTokens, fetch
     from tokbin.write import faults
     from tokbin.write.estimate import Estimate, estimate
     from tokbin.write.request import Request, earlier_plan, repeat, to_append
@@ -74,7 +73,7 @@ def build(
     `observer` is called with each `Progress` and `Issue`.
     """
     began = time.monotonic()
-    execution, journal = Execution(executor, workers, address, stall_seconds), Journal(observer, strict)
+    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer, strict)
     faults.check_limit(max_skipped)
     longest = None if max_record is None else parse_size("--max-record", max_record)
     if append and overwrite:
@@ -90,22 +89,24 @@ def build(
         earlier = earlier_plan(source, meta, unfinished, settings.get("split"))
         request = repeat(source, earlier, tokenizer, settings, engine)
         if earlier not in unfinished and request.settings == earlier.settings and tokenizer is None:
-            return _unchanged(source, meta, earlier, journal)  # its inputs may be long gone
+            return _unchanged(source, meta, earlier, reporter)  # its inputs may be long gone
         replacing = earlier in unfinished and any(earlier.base.values())
-        journal.note(Issue(Code.RESUMED, "info", f"resuming the build from {', '.join(earlier.inputs[:3])}"))
+        reporter.note(Issue(Code.RESUMED, "info", f"resuming the build from {', '.join(earlier.inputs[:3])}"))
     elif append:
         request, replacing = to_append(source, meta, paths, tokenizer, settings, engine), False
     else:
         request = Request(paths, tokenizer, Settings.given(settings), engine)
         replacing = False
-    wanted, recipe = request.plan(source, meta, journal)
+    wanted, recipe = request.plan(source, meta, reporter)
     if meta and not wanted.files:  # an append that finds nothing new
-        return _unchanged(source, meta, read_plan(source, meta.builds_of(wanted.settings.split)[-1]), journal)
+        return _unchanged(
+            source, meta, read_plan(source, meta.builds_of(wanted.settings.split)[-1]), reporter
+        )
     choice = choose(source, meta, unfinished, wanted, resume=resume, overwrite=overwrite, replacing=replacing)
     if choice.is_published:
-        return _unchanged(source, meta, choice.plan, journal)
-    journal.note(*recipe.issues, *choice.issues)
-    journal.check_strict()
+        return _unchanged(source, meta, choice.plan, reporter)
+    reporter.note(*recipe.issues, *choice.issues)
+    reporter.check_strict()
 
     folder = source / choice.plan.name
     last = LastRun.read(folder) if resume else LastRun()
@@ -119,13 +120,13 @@ def build(
         max_record=longest or last.max_record,
     )
     if dry_run:
-        return estimate(job, choice.plan, workers or usable_cpus(), journal.issues)
+        return estimate(job, choice.plan, workers or usable_cpus(), reporter.issues)
     LastRun(time.time(), max_skipped, job.max_record).write(folder)
     with heartbeat(folder):
-        shards, spot_check = _stage(source, choice, recipe, journal), SpotCheck(recipe, folder)
-        schedule = Schedule(choice.plan, shards, journal, max_skipped, spot_check)
+        shards, spot_check = _stage(source, choice, recipe, reporter), SpotCheck(recipe, folder)
+        schedule = Schedule(choice.plan, shards, reporter, max_skipped, spot_check)
         stats, ran_on = _run(job, schedule, spot_check, execution, max_skipped)
-        journal.check_strict()
+        reporter.check_strict()
         ran_until = time.monotonic()
         publisher.publish(source, choice.plan, schedule.shards)
     now = time.monotonic()
@@ -133,7 +134,7 @@ def build(
         source,
         choice.plan,
         stats,
-        journal,
+        reporter,
         changed=True,
         executor=ran_on,
         seconds=now - began,
@@ -142,13 +143,13 @@ def build(
     )
 
 
-def _stage(source: Location, choice: Choice, recipe: Recipe, journal: Journal) -> Shards:
-    publisher.stage(source, choice.plan, recipe.files)
+def _stage(source: Location, choice: Choice, recipe: LoadedTokenizer, reporter: Reporter) -> Shards:
+    publisher.stage(source, choice.plan, recipe.stored_files)
     shards = committed_shards(source / choice.plan.name)
     if choice.given_up:
         carry_over(source, choice.given_up, choice.plan, shards)
     if kept := sum(map(len, shards.values())):
-        journal.note(
+        reporter.note(
             Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)
         )
     return shards
@@ -164,7 +165,7 @@ def _run(
         spot_check.recall()
         ran_on = execution.run(job, schedule, job.build) if schedule.n_left else None
         if found := spot_check.recall():
-            schedule.journal.note(agreement.warning(name(found), found.why))
+            schedule.reporter.note(agreement.warning(name(found), found.why))
     except KernelDisagrees as stop:
         raise agreement.error(name(stop.found), stop.found.why) from None
     except FaultLimitPassed:
@@ -172,10 +173,10 @@ def _run(
     return faults.judge(job, schedule, max_skipped), ran_on
 
 
-def _unchanged(source: Location, meta: Meta | None, plan: Plan, journal: Journal) -> WriteResult:
+def _unchanged(source: Location, meta: Meta | None, plan: Plan, reporter: Reporter) -> WriteResult:
     assert meta
     [published] = [build for build in meta.builds if build.name == plan.name]
     manifests = concurrently(partial(read_manifest, source, published), range(len(published.shards)))
     if lost := publisher.first_lost_file(source / plan.name, plan, manifests):
         raise damaged(lost, "it is not there, or not of the size that its manifest says")
-    return WriteResult.of(source, plan, WriteStats.of(manifests), journal, changed=False)
+    return WriteResult.of(source, plan, WriteStats.of(manifests), reporter, changed=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.manifest import Cursor, Skip
 from tokbin.inputs.batch import Dropped
 from tokbin.inputs.reader import count_places
@@ -53,7 +53,7 @@ def judge(job: ReadingJob, schedule: Schedule, max_skipped: float) -> WriteStats
         if fix := FIXES.get(schedule.first_fault.skip.reason):
             message += f". If it should be read, {fix}"
         issues.append(Issue(Code.RECORDS_SKIPPED, "warning", message, stats.n_skipped))
-    schedule.journal.note(*issues)
+    schedule.reporter.note(*issues)
     return stats
 
 
@@ -112,7 +112,7 @@ def _explain(job: ReadingJob, schedule: Schedule, unit: int, skip: Skip) -> str:
 
 def name_record(job: ReadingJob, schedule: Schedule, unit: int, record: Skip | Cursor) -> str:
     path, place, origin = _locate(job, schedule, unit, record)
-    return kinds.name_place(path, place, job.settings) + origin
+    return file_types.name_place(path, place, job.settings) + origin
 
 
 def _locate(job: ReadingJob, schedule: Schedule, number: int, record: Skip | Cursor) -> tuple[str, int, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tokbin.errors import Code, DataError, Issue
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.manifest import (
     DOUBLED_BOS,
     DOUBLED_EOS,
@@ -68,7 +68,9 @@ def remarks(counted: dict[str, int], settings: Settings) -> list[Issue]:
 
 def nothing_usable(path: str, first: Dropped, settings: Settings) -> DataError:
     fix = FIXES.get(first.reason, "mend the file, or say what it is with --format")
-    why = f"{kinds.name_place(path, first.place, settings)}: {first.detail}".removeprefix(path).lstrip(":, ")
+    why = f"{file_types.name_place(path, first.place, settings)}: {first.detail}".removeprefix(path).lstrip(
+        ":, "
+    )
     return DataError(
         Code.NO_USABLE_RECORD, f"{path} has no usable record", why, f"{fix}; or leave it out with --pattern"
     )

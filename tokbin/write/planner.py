@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.plan import InputFile, Unit
 from tokbin.format.settings import Settings
 
@@ -23,7 +23,7 @@ def plan_units(files: Sequence[InputFile], unit_size: int, settings: Settings) -
     units: list[Unit] = []
     run_is_open = False
     for index, file in enumerate(files):
-        if file.size > unit_size and kinds.may_split(file.name, settings):
+        if file.size > unit_size and file_types.may_split(file.name, settings):
             count = -(-file.size // unit_size)
             cuts = [file.size * number // count for number in range(count + 1)]
             units += [Unit(index, 1, cuts[number], cuts[number + 1]) for number in range(count)]

@@ -12,10 +12,10 @@ from tokbin.format.plan import InputFile, Unit
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch, FilePart
 from tokbin.inputs.reader import read_part
-from tokbin.storage import LocalPath, Location, concurrently
+from tokbin.storage import Location, concurrently
 from tokbin.storage.base import CONCURRENT_CALLS
+from tokbin.threads import read_ahead
 from tokbin.write.findings import nothing_usable
-from tokbin.write.read_ahead import read_ahead
 from tokbin.write.task import Task
 
 READ_AHEAD_BYTES = 6 << 20
@@ -63,7 +63,7 @@ class ReadingJob:
 def _with_small_ones_fetched(parts: Iterator[FilePart]) -> Iterator[FilePart]:
     """Many at once, since a request to S3 takes as long as encoding several megabytes."""
     while group := list(islice(parts, CONCURRENT_CALLS)):
-        remote = [part for part in group if not isinstance(part.location, LocalPath)]
+        remote = [part for part in group if part.location.is_remote]
         small = [part for part in remote if part.size <= SMALL_FILE_BYTES]
         fetched = dict(zip(small, concurrently(_content, small), strict=True))
         yield from (replace(part, stored=fetched[part]) if part in fetched else part for part in group)

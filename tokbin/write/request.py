@@ -13,10 +13,10 @@ from tokbin.format.meta import Meta
 from tokbin.format.plan import READER_VERSION, Plan, StoredFile, read_checked, read_plan
 from tokbin.format.settings import Settings
 from tokbin.inputs.discovery import discover
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.storage import Location, PathLike
-from tokbin.tokenizer.files import TokenizerFiles, fetch
-from tokbin.tokenizer.recipe import Recipe, check_options, prepare
+from tokbin.tokenizer.loaded import LoadedTokenizer
+from tokbin.tokenizer.loading import TokenizerFiles, load_for_build
 from tokbin.write.append import inherited, only_new
 from tokbin.write.planner import plan_units, unit_size_for
 from tokbin.write.resume import builds_now
@@ -30,24 +30,23 @@ class Request:
     engine: str
     appends: bool = False
 
-    def plan(self, source: Location, meta: Meta | None, journal: Journal) -> tuple[Plan, Recipe]:
+    def plan(self, source: Location, meta: Meta | None, reporter: Reporter) -> tuple[Plan, LoadedTokenizer]:
         if not self.inputs:
             raise bad_argument("--from", None, "given, unless --resume goes on with a stopped build")
         if self.tokenizer is None:
             raise bad_argument("--tokenizer", None, "a tokenizer.json, its folder or a Hub id")
         found = discover(self.inputs, self.settings, source)
-        journal.note(*found.issues)
+        reporter.note(*found.issues)
         if self.appends and meta:
             found = only_new(
                 found, [read_plan(source, build) for build in meta.builds_of(self.settings.split)]
             )
-        check_options(self.tokenizer, self.settings)
-        recipe = prepare(fetch(self.tokenizer), self.settings, self.engine)
+        recipe = load_for_build(self.tokenizer, self.settings, self.engine)
         unit_size = self.settings.unit_size or unit_size_for(sum(file.size for file in found.files))
         plan = Plan(
             settings=replace(self.settings, unit_size=unit_size),
             vocabulary=recipe.vocabulary,
-            tokenizer_files={name: StoredFile.of(data) for name, data in recipe.files.items()},
+            tokenizer_files={name: StoredFile.of(data) for name, data in recipe.stored_files.items()},
             engine=recipe.engine_version,
             base=builds_now(meta, self.settings.splits),
             inputs=found.given,

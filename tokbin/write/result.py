@@ -11,7 +11,7 @@ from typing import Any, Literal
 from tokbin.errors import Issue
 from tokbin.format.manifest import EMPTY, Manifest
 from tokbin.format.plan import Plan
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.storage import Location
 
 
@@ -67,13 +67,15 @@ class WriteResult:
     appended: bool = False  # to earlier builds, which `stats` do not count
 
     @classmethod
-    def of(cls, source: Location, plan: Plan, stats: WriteStats, journal: Journal, **run: Any) -> WriteResult:
+    def of(
+        cls, source: Location, plan: Plan, stats: WriteStats, reporter: Reporter, **run: Any
+    ) -> WriteResult:
         return cls(
             path=source.public,
             split=plan.settings.split,
-            status="complete_with_issues" if journal.warnings else "complete",
+            status="complete_with_issues" if reporter.warnings else "complete",
             stats=stats,
-            issues=tuple(journal.issues),
+            issues=tuple(reporter.issues),
             build=plan.name,
             engine=str(plan.engine),
             appended=plan.appends and any(plan.base.values()),

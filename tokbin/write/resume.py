@@ -9,10 +9,10 @@ from itertools import count
 
 from tokbin.errors import IntegrityError, MissingFileError
 from tokbin.format import names, records
-from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import Cursor, Manifest
 from tokbin.format.meta import Meta
 from tokbin.format.plan import Plan, Unit, UnitPlan
+from tokbin.format.run_files import LastRun
 from tokbin.storage import Location, concurrently
 from tokbin.write.shard_writer import Committed, write_manifest
 

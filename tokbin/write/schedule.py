@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
 from tokbin.format.manifest import Skip
 from tokbin.format.plan import UnitPlan
-from tokbin.progress import Journal
+from tokbin.progress import Reporter
 from tokbin.write.resume import Shards
 from tokbin.write.shard_writer import Committed
 from tokbin.write.task import Report, Task
@@ -37,11 +37,11 @@ class Schedule:
         self,
         plan: UnitPlan,
         shards: Shards,
-        journal: Journal,
+        reporter: Reporter,
         max_skipped: float,
         spot_check: SpotCheck | None = None,
     ) -> None:
-        self.plan, self.shards, self.journal, self._spot_check = plan, shards, journal, spot_check
+        self.plan, self.shards, self.reporter, self._spot_check = plan, shards, reporter, spot_check
         self.n_records = self.n_faults = self.peak_bytes = 0
         self.first_fault: Fault | None = None
         self.busy_seconds = 0.0  # from the first unit handed out to the latest report
@@ -81,7 +81,7 @@ class Schedule:
             return None
         if self._started_at is None:
             self._started_at = time.monotonic()
-            self.journal.advance(self._total_bytes - self.bytes_left, self._total_bytes)
+            self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
         number = self._waiting.popleft()
         self._open[number] = Report()
         task, run = Task.whole(self.plan, number), self.shards.get(number)
@@ -107,7 +107,7 @@ class Schedule:
             return
         if not report.is_final:
             self._open[task.number] = report
-        self.journal.advance(self._total_bytes - self.bytes_left, self._total_bytes)
+        self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
         if self._is_hopeless():
             raise FaultLimitPassed
 
@@ -156,7 +156,7 @@ class Schedule:
         else:
             self._waiting.appendleft(unit)
             message = f"trying {self._name(unit)} again: {error.what}: {error.why}"
-            self.journal.note(Issue(Code.UNIT_RETRIED, "info", message))
+            self.reporter.note(Issue(Code.UNIT_RETRIED, "info", message))
 
     def _name(self, unit: int) -> str:
         return f"unit {unit} ({self.plan.path_of(self.plan.files[self.plan.units[unit].first_file])})"

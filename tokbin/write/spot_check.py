@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tokbin.format.disagreement import Disagreement
 from tokbin.format.manifest import Cursor
+from tokbin.format.run_files import Disagreement
 from tokbin.inputs.batch import Batch
 from tokbin.native.strings import Strings
 from tokbin.storage import Location
 from tokbin.tokenizer import agreement
-from tokbin.tokenizer.recipe import Encoder, Recipe
+from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
 from tokbin.write.task import Sample
 
 # tokenizers 0.23 takes as long over an excerpt as a worker over 100 KB. The gaps between excerpts grow, so
@@ -27,7 +27,7 @@ SHORTEST_GAP, LONGEST_GAP = 8 << 20, 256 << 20
 class Sampler:
     """Samples one unit with the encoder that writes it, whose caches are thereby checked too."""
 
-    def __init__(self, recipe: Recipe, encoder: Encoder) -> None:
+    def __init__(self, recipe: LoadedTokenizer, encoder: Encoder) -> None:
         self._encoder, self._is_needed = encoder, recipe.is_comparable
         self._n_bytes = self._due = 0
         self._samples: list[Sample] = []
@@ -76,7 +76,7 @@ class KernelDisagrees(Exception):
 class SpotCheck:
     """Judges a build's samples. The first disagreement is stored with the build, and holds for later runs."""
 
-    def __init__(self, recipe: Recipe, build: Location) -> None:
+    def __init__(self, recipe: LoadedTokenizer, build: Location) -> None:
         self._recipe, self._build = recipe, build
         self._found: Disagreement | None = None
 

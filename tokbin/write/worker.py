@@ -13,8 +13,7 @@ from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
 from tokbin.inputs.batch import Batch
 from tokbin.tokenizer import reference
-from tokbin.tokenizer.recipe import Encoder, Recipe
-from tokbin.tokenizer.strays import Strays
+from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
 from tokbin.write.holdout import held_out
 from tokbin.write.reading import ReadingJob
 from tokbin.write.shard_files import Documents, OpenShard
@@ -25,11 +24,15 @@ from tokbin.write.task import Report, Task
 
 @dataclass(frozen=True)
 class BuildJob(ReadingJob):
-    recipe: Recipe
+    recipe: LoadedTokenizer
 
     @property
     def engine(self) -> EngineVersion | None:
-        return self.recipe.engine_version if native.AVAILABLE or self.recipe.pipeline is None else None
+        return (
+            self.recipe.engine_version
+            if native.AVAILABLE or self.recipe.engine_version.name != "native"
+            else None
+        )
 
     def worker(self, *, one_cpu: bool) -> UnitWorker:
         if one_cpu:
@@ -63,7 +66,7 @@ class UnitWorker:
         with writer, closing(batches):
             for file, batch, bytes_read in batches:
                 sampler.see(batch, file)
-                documents = encode(encoder, job.recipe.strays, batch, file, job.settings)
+                documents = encode(encoder, job.recipe, batch, file, job.settings)
                 for committed in writer.add(documents, [Skip(file, *record) for record in batch.dropped]):
                     yield Report(bytes_read, committed, samples=sampler.take())
                 stop = Cursor(file, batch.end)
@@ -73,10 +76,12 @@ class UnitWorker:
         yield Report(task.unit.size, committed)
 
 
-def encode(encoder: Encoder, strays: Strays, batch: Batch, file: int, settings: Settings) -> Documents:
+def encode(
+    encoder: Encoder, recipe: LoadedTokenizer, batch: Batch, file: int, settings: Settings
+) -> Documents:
     ids, ends = encoder.encode(batch.texts.data, batch.texts.offsets)
     mask = held_out(batch.texts, settings.valid) if settings.valid else None
-    counts = batch.counts | strays.count(batch.texts, ids, ends)
+    counts = batch.counts | recipe.count_special_ids(batch.texts, ids, ends)
     return Documents(ids, ends, batch.texts.lengths, file, batch.places, batch.ids, mask, counts)
 
 

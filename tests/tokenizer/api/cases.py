@@ -9,7 +9,7 @@ import pytest
 from support import WORDS
 
 from tests.native.pipelines import BYTE_LEVEL, FLAGS, byte_spec, character_spec, random_merges
-from tokbin.tokenizer.files import TokenizerFiles, fetch
+from tokbin.tokenizer.loading import TokenizerFiles, fetch
 from tokbin.tokenizer.reference import IS_1X
 
 needs_0x = pytest.mark.skipif(IS_1X, reason="tokenizers 0.23 is the oracle")

@@ -14,9 +14,9 @@ import tokbin
 from tests.tokenizer.formats.vocabularies import ids_of, random_texts, ranks_of, write_ranks
 from tokbin.cli import run
 from tokbin.errors import Code
-from tokbin.tokenizer.files import TokenizerFiles, fetch
 from tokbin.tokenizer.formats.assemble import byte_level_spec
 from tokbin.tokenizer.formats.convert import convert
+from tokbin.tokenizer.loading import TokenizerFiles, fetch
 
 RANKS = ranks_of(b"ab", b"bc", b"abc")
 MERGES = [(b"a", b"b"), (b"b", b"c"), (b"ab", b"c")]

@@ -7,8 +7,8 @@ import tokenizers
 
 from tests.tokenizer.formats.vocabularies import ids_of
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.files import fetch
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.loaded import prepare
+from tokbin.tokenizer.loading import fetch
 from tokbin.tokenizer.reference import IS_1X
 
 

@@ -6,9 +6,9 @@ from tests.tokenizer.formats.vocabularies import (
     assert_damaged,
     ids_of,
 )
-from tokbin.tokenizer.files import fetch
 from tokbin.tokenizer.formats import pruned_files
 from tokbin.tokenizer.formats.disassemble import parts_of
+from tokbin.tokenizer.loading import fetch
 
 BYTE_LINES = "".join(f"{n}\t(-1, -1)\t{chr(n) if 32 <= n < 128 else bytes([n])!r}\t-1\n" for n in range(256))
 # The internal "ab" merges before the visible "bc", though its id is higher.

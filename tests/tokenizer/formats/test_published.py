@@ -6,7 +6,7 @@ import huggingface_hub.constants
 import pytest
 
 import tokbin
-from tokbin.tokenizer.files import fetch
+from tokbin.tokenizer.loading import fetch
 
 
 def test_a_revision_is_read_from_the_cache_when_offline(tiny, tmp_path, monkeypatch):

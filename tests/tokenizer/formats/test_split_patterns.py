@@ -14,9 +14,9 @@ from tests.tokenizer.formats.vocabularies import (
     recipe_of,
     write_ranks,
 )
-from tokbin.tokenizer.files import TokenizerFiles, fetch
 from tokbin.tokenizer.formats.assemble import byte_level_spec
 from tokbin.tokenizer.formats.split_patterns import NAMES, family_of
+from tokbin.tokenizer.loading import TokenizerFiles, fetch
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from tests.tokenizer.formats.vocabularies import (
     assert_damaged,
     ids_of,
 )
-from tokbin.tokenizer.files import fetch
+from tokbin.tokenizer.loading import fetch
 
 TBM = "TinyBPE Model v1\n0\n97 98\n256 99\n"
 

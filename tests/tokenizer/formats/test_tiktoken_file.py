@@ -20,7 +20,7 @@ from tests.tokenizer.formats.vocabularies import (
     write_ranks,
 )
 from tokbin.errors import Code
-from tokbin.tokenizer.files import fetch
+from tokbin.tokenizer.loading import fetch
 
 ALPHABET = [*"aaabA's11.é中", *"   \n\n\r\t\u3000"]
 

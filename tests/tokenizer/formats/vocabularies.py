@@ -11,8 +11,8 @@ from tokbin.errors import Code
 from tokbin.format.settings import Settings
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import agreement
-from tokbin.tokenizer.files import fetch
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.loaded import prepare
+from tokbin.tokenizer.loading import fetch
 
 BYTES = {bytes([byte]): byte for byte in range(256)}
 

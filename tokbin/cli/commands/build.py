@@ -83,7 +83,7 @@ def command(
     )
     chosen: object = tokenizer
     if supplement.split_pattern is not None or supplement.special:
-        from tokbin.tokenizer.files import fetch
+        from tokbin.tokenizer.loading import fetch
 
         chosen = fetch(tokenizer, **supplement.keywords())
     if repair:

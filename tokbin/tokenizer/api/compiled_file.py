@@ -21,7 +21,7 @@ from tokbin.errors import Code, FormatError, IntegrityError, Issue
 from tokbin.format.meta import Vocabulary
 from tokbin.native.pipeline import AddedToken, Model, Pipeline, Stage
 from tokbin.tokenizer.api.core import Core
-from tokbin.tokenizer.bundle import TokenizerFiles
+from tokbin.tokenizer.files import TokenizerFiles
 from tokbin.zstd import zstd
 
 MAGIC = b"\x89TOKBIN\n"

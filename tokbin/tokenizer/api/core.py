@@ -13,7 +13,7 @@ from tokbin.errors import Issue
 from tokbin.format.meta import Vocabulary
 from tokbin.native import Tables
 from tokbin.native.pipeline import Pipeline
-from tokbin.tokenizer.bundle import TokenizerFiles
+from tokbin.tokenizer.files import TokenizerFiles
 
 if TYPE_CHECKING:
     from tokbin.tokenizer.reference import Reference

@@ -20,7 +20,7 @@ from tokbin.tokenizer.api import text_runs
 from tokbin.tokenizer.api.core import Core
 
 if TYPE_CHECKING:
-    from tokbin.tokenizer.recipe import Encoder
+    from tokbin.tokenizer.loaded import Encoder
 
 T = TypeVar("T")
 Ends = NDArray[np.int64]

@@ -8,8 +8,8 @@ from tokbin.format.settings import Settings
 from tokbin.tokenizer import special
 from tokbin.tokenizer.api import pad_token
 from tokbin.tokenizer.api.core import Core
-from tokbin.tokenizer.bundle import TokenizerFiles
-from tokbin.tokenizer.recipe import prepare
+from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.loaded import prepare
 
 
 def core_of(files: TokenizerFiles, engine: str, *, parse_special: bool) -> Core:

@@ -10,7 +10,7 @@ import numpy as np
 from tokbin.native import Ids
 from tokbin.native.strings import to_utf8
 from tokbin.tokenizer.api.core import Core, lazy
-from tokbin.tokenizer.api.encoding import Spans
+from tokbin.tokenizer.encoding import Spans
 
 if TYPE_CHECKING:
     from tokbin.tokenizer.reference import Reference

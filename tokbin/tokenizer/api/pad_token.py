@@ -4,7 +4,7 @@ import re
 
 from tokbin.errors import Code, Issue
 from tokbin.tokenizer import special
-from tokbin.tokenizer.bundle import TokenizerFiles
+from tokbin.tokenizer.files import TokenizerFiles
 
 # Among the special tokens, which plain text does not give. The best come first.
 _RESERVED = [

@@ -11,8 +11,8 @@ import numpy as np
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.native import Ids
 from tokbin.tokenizer.api.core import Core
-from tokbin.tokenizer.api.encoding import Encoding, Spans, Stretch
 from tokbin.tokenizer.api.template import Slot, slots_of
+from tokbin.tokenizer.encoding import Encoding, Spans, Stretch
 
 Side = Literal["left", "right"]
 

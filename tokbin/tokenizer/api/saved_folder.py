@@ -12,7 +12,7 @@ from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer.api import compiled_file
 from tokbin.tokenizer.api.core import Core
 from tokbin.tokenizer.api.for_transformers import config_of
-from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE
+from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE
 
 SUFFIX = ".tokbin"
 COMPILED_FILE = "tokenizer" + SUFFIX

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from tokbin.tokenizer.api.core import Core
-from tokbin.tokenizer.bundle import unusable
+from tokbin.tokenizer.files import unusable
 
 
 class Slot(NamedTuple):

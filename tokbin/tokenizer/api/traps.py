@@ -7,8 +7,8 @@ from itertools import zip_longest
 
 from tokbin.errors import Code, Issue
 from tokbin.tokenizer import special
-from tokbin.tokenizer.api.tokenizer import Tokenizer
 from tokbin.tokenizer.probe import probe_texts
+from tokbin.tokenizer.tokenizer import Tokenizer
 
 
 def traps(tokenizer: Tokenizer, texts: list[str]) -> list[Issue]:

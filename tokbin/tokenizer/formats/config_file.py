@@ -6,7 +6,7 @@ from typing import Any
 
 from tokbin.errors import ConfigError
 from tokbin.tokenizer import special
-from tokbin.tokenizer.bundle import FEWEST_KEY, TokenizerFiles
+from tokbin.tokenizer.files import FEWEST_KEY, TokenizerFiles
 
 ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask"))
 # The rest of a config is for a model's own class, which may rebuild the pipeline and so change the ids.

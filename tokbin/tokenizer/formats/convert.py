@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, PathLike, locate
-from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE, TokenizerFiles
+from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
 from tokbin.tokenizer.formats import pruned_files, split_patterns, tbm, tiktoken_file
 from tokbin.tokenizer.formats.config_file import config_of
 from tokbin.tokenizer.formats.disassemble import cannot_hold, parts_of

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from tokbin.errors import Code, ConfigError, DependencyError, bad_argument
-from tokbin.tokenizer.bundle import CONFIG_FILE, TokenizerFiles, unusable
+from tokbin.tokenizer.files import CONFIG_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import tiktoken_file
 from tokbin.tokenizer.formats.config_file import ROLES, SETTINGS
 from tokbin.tokenizer.formats.lines import check_bytes

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokbin.errors import Code, ConfigError, MissingFileError, needs_extra
 from tokbin.storage import Location, concurrently
-from tokbin.tokenizer.bundle import CONFIG_FILE, MAIN_FILE, TokenizerFiles, parse_json
+from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles, parse_json
 
 _MODEL_CONFIGS = ("config.json", "generation_config.json")
 _CHAT_TEMPLATE = "chat_template.jinja"

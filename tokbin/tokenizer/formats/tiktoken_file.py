@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from tokbin.storage import Location
-from tokbin.tokenizer.bundle import TokenizerFiles
+from tokbin.tokenizer.files import TokenizerFiles
 from tokbin.tokenizer.formats import assemble, ranks
 from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
 from tokbin.tokenizer.formats.lines import check_bytes, damaged, numbered_lines

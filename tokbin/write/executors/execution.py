@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tokbin import buffers
 from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
-from tokbin.format import kinds
+from tokbin.format import file_types
 from tokbin.format.plan import UnitPlan
 from tokbin.storage import Location
 from tokbin.write.executors.pool import Crew, Pool
@@ -84,6 +84,7 @@ def _is_mostly_native(plan: UnitPlan) -> bool:
         and not plan.settings.valid  # which hashes each document from Python
         and sum(file.size for file in plan.files) >= SMALL_FILE_BYTES * len(plan.files)
         and all(
-            kinds.format_of(file.name, plan.settings) in ("jsonl", "parquet", "arrow") for file in plan.files
+            file_types.format_of(file.name, plan.settings) in ("jsonl", "parquet", "arrow")
+            for file in plan.files
         )
     )

@@ -175,5 +175,5 @@ class Pool:
         elif now >= self._remind_at:
             self._remind_at = now + 4 * PATIENCE_SECONDS
             message = f"waiting for CPUs: {len(self._seats):,} of {wanted:,} workers are ready"
-            self._schedule.journal.note(Issue(Code.WAITING_FOR_CPUS, "info", message))
+            self._schedule.reporter.note(Issue(Code.WAITING_FOR_CPUS, "info", message))
         self._review_at = now + REVIEW_SECONDS

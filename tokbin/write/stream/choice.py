@@ -11,7 +11,7 @@ from tokbin.format.meta import find_meta
 from tokbin.format.plan import Plan, StoredFile, Unit, read_plan
 from tokbin.format.settings import Settings
 from tokbin.storage import Location, concurrently
-from tokbin.tokenizer.recipe import Recipe
+from tokbin.tokenizer.loaded import LoadedTokenizer
 from tokbin.write.choice import already_there, changes_since, check_vocabulary, is_discredited
 from tokbin.write.resume import builds_now, committed_shards, unfinished_plans
 from tokbin.write.shard_writer import Committed
@@ -25,10 +25,10 @@ class StreamBuild:
 
 
 def choose_build(
-    source: Location, settings: Settings, recipe: Recipe, *, resume: bool, overwrite: bool
+    source: Location, settings: Settings, recipe: LoadedTokenizer, *, resume: bool, overwrite: bool
 ) -> StreamBuild:
     meta, _ = find_meta(source)
-    files = {name: StoredFile.of(data) for name, data in recipe.files.items()}
+    files = {name: StoredFile.of(data) for name, data in recipe.stored_files.items()}
     base = builds_now(meta, settings.splits)
     wanted = Plan(
         settings,

@@ -18,13 +18,13 @@ from tokbin.errors import (
     bad_argument,
     needs_extra,
 )
-from tokbin.format.last_run import LastRun
 from tokbin.format.manifest import Cursor, Skip
-from tokbin.progress import Journal
+from tokbin.format.run_files import LastRun
+from tokbin.jobs.heartbeat import heartbeat
+from tokbin.progress import Reporter
 from tokbin.storage import PathLike, locate
 from tokbin.write import publisher
 from tokbin.write.findings import remarks
-from tokbin.write.heartbeat import heartbeat
 from tokbin.write.result import WriteResult, WriteStats
 from tokbin.write.resume import committed_shards
 from tokbin.write.shard_writer import ShardWriter
@@ -33,8 +33,7 @@ from tokbin.write.stream.records import Gatherer, RunningHash
 
 with needs_extra("build", "writing a source"):
     from tokbin.tokenizer import agreement
-    from tokbin.tokenizer.files import SpecialTokens, fetch
-    from tokbin.tokenizer.recipe import check_options, prepare
+    from tokbin.tokenizer.loading import SpecialTokens, load_for_build
     from tokbin.write.spot_check import KernelDisagrees, Sampler, SpotCheck
     from tokbin.write.stream.choice import choose_build
     from tokbin.write.worker import encode
@@ -61,11 +60,15 @@ class StreamWriter:
         special_tokens: SpecialTokens | None = None,
     ) -> None:
         config = config or WriterConfig()
-        self._source, self._policy, self._journal = locate(path), policy or ErrorPolicy(), Journal(None)
-        check_options(tokenizer, config.to_settings())
-        files = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
-        self._recipe = prepare(files, config.to_settings(), config.engine)
-        self._journal.note(*self._recipe.issues)
+        self._source, self._policy, self._reporter = locate(path), policy or ErrorPolicy(), Reporter(None)
+        self._recipe = load_for_build(
+            tokenizer,
+            config.to_settings(),
+            config.engine,
+            pattern=split_pattern,
+            special_tokens=special_tokens,
+        )
+        self._reporter.note(*self._recipe.issues)
         build = choose_build(
             self._source, config.to_settings(), self._recipe, resume=resume, overwrite=overwrite
         )
@@ -114,7 +117,7 @@ class StreamWriter:
                 self._run.write(self._folder)
                 self._resources.enter_context(heartbeat(self._folder))
                 self._resources.enter_context(self._writer)
-                publisher.stage(self._source, self._plan, self._recipe.files)
+                publisher.stage(self._source, self._plan, self._recipe.stored_files)
 
     def add(self, first: object, text: object = _NO_TEXT, /) -> None:
         """`add(text)` or `add(id, text)`."""
@@ -134,7 +137,7 @@ class StreamWriter:
                 self._result = self._finish(self._flush())
             finally:
                 self.abort()
-            for issue in self._journal.warnings:
+            for issue in self._reporter.warnings:
                 warnings.warn(f"{issue.code}: {issue.message}", DataQualityWarning, stacklevel=2)
         return self._result
 
@@ -172,7 +175,7 @@ class StreamWriter:
             self._sampler.see(batch, 0)
             with _naming_the_document():
                 self._spot_check.judge(0, self._sampler.take())
-            documents = encode(self._encoder, self._recipe.strays, batch, 0, self._plan.settings)
+            documents = encode(self._encoder, self._recipe, batch, 0, self._plan.settings)
             self._shards += self._writer.add(documents, skips)
         self._is_over = False
         return records.end
@@ -194,14 +197,14 @@ class StreamWriter:
         self._judge(stats)
         with _naming_the_document():
             if found := self._spot_check.recall():
-                self._journal.note(agreement.warning(f"document {found.document.place:,}", found.why))
+                self._reporter.note(agreement.warning(f"document {found.document.place:,}", found.why))
         if not self._is_published:
             if committed_shards(self._folder) != {0: self._shards}:
                 raise self._taken_over()
             publisher.publish(self._source, self._plan, {0: self._shards})
         seconds = time.time() - self._run.started
         return WriteResult.of(
-            self._source, self._plan, stats, self._journal, changed=not self._is_published, seconds=seconds
+            self._source, self._plan, stats, self._reporter, changed=not self._is_published, seconds=seconds
         )
 
     def _judge(self, stats: WriteStats) -> None:
@@ -223,9 +226,9 @@ class StreamWriter:
             raise DataError(
                 Code.TOO_MANY_SKIPPED, skipped, why, "mend them, or raise max_skip_ratio and resume"
             )
-        self._journal.note(*remarks(stats.counted, self._plan.settings))
+        self._reporter.note(*remarks(stats.counted, self._plan.settings))
         if stats.n_skipped:
-            self._journal.note(Issue(Code.RECORDS_SKIPPED, "warning", f"{skipped}; {why}", stats.n_skipped))
+            self._reporter.note(Issue(Code.RECORDS_SKIPPED, "warning", f"{skipped}; {why}", stats.n_skipped))
 
     def _other_input(self, why: str) -> ResumeError:
         fix = (

@@ -10,7 +10,7 @@ from tokbin.cli.console import Console
 from tokbin.cli.text import size
 
 if TYPE_CHECKING:
-    from tokbin.manage.tokenizer_check import TokenizerReport
+    from tokbin.corpus.check_tokenizer import TokenizerReport
 
 EXAMPLES = (
     "tokbin tokenizer check openai-community/gpt2 --from data/web",

@@ -31,8 +31,8 @@ def command(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are there.")] = False,
 ) -> None:
     """Write a tokenizer in another format, if that gives the same ids."""
-    from tokbin.tokenizer.files import fetch
     from tokbin.tokenizer.formats.convert import convert
+    from tokbin.tokenizer.loading import fetch
 
     files = fetch(tokenizer, **supplement.keywords())
     result = convert(files, out, to=to, overwrite=overwrite)

@@ -1,0 +1,36 @@
+import pytest
+from support import documents, fails, stored_files, upload
+
+from tokbin.errors import Code, CompatibilityError, ConfigError, TokbinError
+from tokbin.export import LAYOUTS, export_source, megatron
+
+
+@pytest.mark.parametrize("format", ["megatron", "datatrove", "olmo"])
+def test_shards_are_linked(wide, tmp_path, format):
+    export_source(wide, tmp_path, format)
+    linked = sorted(tmp_path.glob(f"train/*{LAYOUTS[format].suffixes[0]}"))
+    assert all(a.samefile(b) for a, b in zip(linked, sorted(wide.glob("*/*.bin")), strict=True))
+
+
+@pytest.mark.parametrize(("format", "shuffle"), [("megatron", None), ("llmc", 5)])
+def test_the_bytes_do_not_depend_on_storage(web, tmp_path, bucket, format, shuffle):
+    remote = upload(web, f"{bucket}/web")
+    routes = [(web, tmp_path / "a"), (remote, tmp_path / "b"), (web, f"{bucket}/c"), (remote, f"{bucket}/d")]
+    first, *rest = (stored_files(export_source(*route, format, shuffle=shuffle).path) for route in routes)
+    assert rest == [first] * 3
+
+
+def test_what_cannot_be_done_is_refused_before_writing(web, wide, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    with fails(CompatibilityError, Code.CANNOT_EXPORT, "69,999", "uint16"):
+        export_source(wide, out, "nanogpt")
+    monkeypatch.setattr(megatron, "TOO_LONG", max(map(len, documents(web))))
+    with fails(CompatibilityError, Code.CANNOT_EXPORT, "a document in train"):
+        export_source(web, out, "megatron")
+    with fails(ConfigError, Code.NO_SUCH_SPLIT, "train, valid"):
+        export_source(web, out, "olmo", split="test")
+    with fails(ConfigError, Code.BAD_ARGUMENT, "megatron"):
+        export_source(web, out, "npy")
+    with fails(TokbinError, Code.STRICT, "val.bin"):
+        export_source(web, out, "nanogpt", split="train", strict=True)
+    assert not out.exists()

@@ -1,0 +1,1 @@
+"""A corpus after its build: inspecting, showing, verifying, repairing and removing its sources."""

@@ -1,0 +1,230 @@
+"""A tokenizer's traps, and how it does on the user's text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise, zip_longest
+from typing import Any
+
+import numpy as np
+
+from tokbin.errors import Code, DataError, IntegrityError, Issue, bad_argument, needs_extra
+from tokbin.format import names
+from tokbin.format.meta import PublishedBuild, read_meta
+from tokbin.format.plan import READER_VERSION, Plan, read_plan
+from tokbin.format.settings import Settings
+from tokbin.native.strings import Strings
+from tokbin.progress import Observer, Reporter
+from tokbin.read.source import Source, read_source
+from tokbin.storage import Location, PathLike, as_list, locate
+from tokbin.tokenizer.loaded import LoadedTokenizer, prepare
+from tokbin.tokenizer.loading import TokenizerFiles
+from tokbin.tokenizer.reference import Reference
+from tokbin.write.holdout import held_out
+from tokbin.write.request import stored_tokenizer
+from tokbin.write.task import Task
+from tokbin.write.worker import BuildJob
+
+with needs_extra("build", "checking a tokenizer"):
+    from tokbin.inputs.batch import FilePart
+    from tokbin.inputs.discovery import discover
+    from tokbin.inputs.reader import read_part
+    from tokbin.tokenizer.api.traps import traps
+    from tokbin.tokenizer.loading import fetch
+    from tokbin.tokenizer.tokenizer import Tokenizer
+    from tokbin.write.request import stored_tokenizer
+
+FILES_SAMPLED = 16
+BYTES_SAMPLED = 2 << 20
+LONGEST_EXCERPT = 16 << 10
+
+
+@dataclass(frozen=True)
+class TokenizerReport:
+    name: str
+    engine: str
+    vocab_size: int
+    eos_id: int | None
+    bos_id: int | None
+    pad_id: int | None
+    sampled_bytes: int
+    bytes_per_token: float | None
+    against: Comparison | None
+    issues: tuple[Issue, ...]  # the traps are its warnings
+
+
+def check_tokenizer(
+    tokenizer: object = None,
+    inputs: PathLike | Sequence[PathLike] = (),
+    *,
+    against: PathLike | None = None,
+    observer: Observer | None = None,
+    **settings: Any,
+) -> TokenizerReport:
+    """`settings` say how to read the inputs, as for `build`.
+
+    With `against`, raises IntegrityError unless the tokenizer gives that source's ids here. The tokenizer
+    then defaults to the one stored in it.
+    """
+    if tokenizer is None:
+        if against is None:
+            raise bad_argument("the tokenizer", None, "given, unless --against names a source that holds one")
+        source = locate(against)
+        tokenizer = stored_tokenizer(source, read_plan(source, read_meta(source).builds[0]))
+    reporter, files = Reporter(observer), fetch(tokenizer)
+    loaded = Tokenizer.load(files)
+    paths = as_list(inputs)
+    texts = list(_sample(paths, Settings.given(settings), reporter)) if paths else []
+    if paths and not texts:
+        why, fix = "the start of its files has no usable record", "check --from, --field and --encoding"
+        raise DataError(Code.NO_DOCUMENTS, "the input holds no documents", why, fix)
+    reporter.note(*traps(loaded, texts))
+    n_bytes, n_tokens = sum(len(text.encode()) for text in texts), len(loaded.encode_flat(texts)[0])
+    comparison = None if against is None else compare(files, locate(against), reporter)
+    return TokenizerReport(
+        files.name,
+        loaded.engine,
+        loaded.vocab_size,
+        loaded.eos_id,
+        loaded.bos_id,
+        loaded.pad_id,
+        n_bytes,
+        n_bytes / n_tokens if n_tokens else None,
+        comparison,
+        tuple(reporter.issues),
+    )
+
+
+def _sample(paths: Sequence[PathLike], settings: Settings, reporter: Reporter) -> Iterator[str]:
+    """From the starts of files that are spread over the input."""
+    found = discover(paths, settings, None)
+    reporter.note(*found.issues)
+    files = found.files[:: -(-len(found.files) // FILES_SAMPLED)]
+    for file in files:
+        part = FilePart(locate(found.roots[file.root]) / file.name, file.size, file.version, 0, file.size)
+        wanted = BYTES_SAMPLED // len(files)
+        with closing(read_part(part, settings)) as batches:
+            for batch in batches:
+                for index in range(len(batch.texts)):
+                    if wanted > 0:
+                        excerpt = batch.texts.at(index)[:LONGEST_EXCERPT]
+                        wanted -= len(excerpt)
+                        yield excerpt.decode(errors="ignore")
+                if wanted <= 0 or (batch.dropped and not len(batch.texts)):
+                    break
+
+
+SHARDS_TRIED = 8  # of each build
+DOCUMENTS_TRIED = 100  # in each
+
+
+@dataclass(frozen=True)
+class Comparison:
+    source: str
+    is_same_file: bool  # by fingerprint
+    n_documents: int
+    n_tokens: int
+    n_from_inputs: int  # the other documents were decoded and encoded again
+
+
+def compare(files: TokenizerFiles, location: Location, reporter: Reporter) -> Comparison:
+    meta = read_meta(location)
+    n_documents = n_tokens = n_from_inputs = n_unsure = 0
+    for build in meta.builds:
+        plan = read_plan(location, build)
+        unframed = replace(plan.settings, bos=False, eos=False, bos_token=None, eos_token=None, dtype=None)
+        recipe = prepare(files.taking_fewest(False), unframed)
+        is_same_file = recipe.vocabulary.fingerprint == meta.vocabulary.fingerprint
+        stored = Reference(
+            stored_tokenizer(location, plan).data, files.name, parse_special=unframed.parse_special
+        )
+        split = next(name for name in plan.settings.splits if name in build.splits)
+        source, encoder = read_source(location, split), recipe.encoder()
+        for number, text in _documents(source, build, plan, recipe, split):
+            held = source.doc(number).tolist()
+            held = held[meta.bos_id is not None : len(held) - (meta.eos_id is not None)]
+            texts = Strings.of([stored.decode(held).encode() if text is None else text])
+            ids = encoder.encode(texts.data, texts.offsets)[0].tolist()
+            # Decoding may lose something. That shows in the stored tokenizer failing in just the same way.
+            if ids != held and text is None and ids == stored.encode_one(texts.at(0).decode()):
+                n_unsure += 1
+                continue
+            if ids != held:
+                raise _differs(files.name, location, number, held, ids, is_same_file)
+            n_documents, n_tokens = n_documents + 1, n_tokens + len(ids)
+            n_from_inputs += text is not None
+    if n_unsure:
+        message = f"{n_unsure:,} document(s) prove nothing: their input is gone, and decoding changes them"
+        if not n_documents:
+            fix = "run this where the input files are"
+            raise IntegrityError(Code.OTHER_IDS, f"cannot compare {files.name} with {location}", message, fix)
+        reporter.note(Issue(Code.TOKENIZER_TRAP, "warning", message, n_unsure))
+    if files.takes_fewest != (is_fewest := meta.vocabulary.encoder == "fewest-tokens"):
+        message = (
+            f"{files.name} gives the ids of {location} only if it is loaded with fewest_tokens={is_fewest}"
+        )
+        reporter.note(Issue(Code.TOKENIZER_TRAP, "warning", message))
+    if not is_same_file:
+        message = f"{files.name} is not the tokenizer stored in {location}, so it may differ on other text"
+        reporter.note(Issue(Code.TOKENIZER_TRAP, "warning", message))
+    return Comparison(str(location), is_same_file, n_documents, n_tokens, n_from_inputs)
+
+
+def _documents(
+    source: Source, build: PublishedBuild, plan: Plan, recipe: LoadedTokenizer, split: str
+) -> Iterator[tuple[int, bytes | None]]:
+    """The first documents of some units, each with its text if the input file is still there."""
+    builds = source.meta.builds_of(split)
+    before = sum(sum(each.splits[split].documents) for each in builds[: builds.index(build)])
+    firsts = np.cumsum([before, *build.splits[split].documents]).tolist()
+    shards = [
+        (shard, range(start, min(stop, start + DOCUMENTS_TRIED)))
+        for shard, (start, stop) in zip(build.shards, pairwise(firsts), strict=True)
+        if start < stop and (not plan.files or shard.endswith("-00"))
+    ] or [("", range(before, min(firsts[-1], before + DOCUMENTS_TRIED)))]
+    for shard, numbers in shards[:: -(-len(shards) // SHARDS_TRIED)]:
+        texts = (
+            _texts(plan, recipe, names.unit_of(shard), split, len(numbers))
+            if plan.reader == READER_VERSION and shard
+            else []
+        )
+        yield from zip_longest(numbers, texts)
+
+
+def _texts(plan: Plan, recipe: LoadedTokenizer, unit: int, split: str, count: int) -> list[bytes]:
+    task = Task.whole(plan, unit)
+    for file in task.files:
+        entry = locate(plan.path_of(file)).stat()
+        if not entry or (entry.size, entry.version) != (file.size, file.version):
+            return []
+    job = BuildJob(locate("."), list(map(locate, plan.roots)), plan.settings, recipe)
+    with closing(job.batches(task)) as batches:
+        texts = (
+            batch.texts.at(index)
+            for _, batch, _ in batches
+            for index, is_held_out in enumerate(held_out(batch.texts, plan.settings.valid or 0))
+            if is_held_out == (split != plan.settings.split)
+        )
+        return list(islice(texts, count))
+
+
+def _differs(
+    name: str, source: Location, number: int, held: list[int], ids: list[int], is_same_file: bool
+) -> IntegrityError:
+    at = next(
+        (at for at, pair in enumerate(zip(held, ids, strict=False)) if pair[0] != pair[1]),
+        min(len(held), len(ids)),
+    )
+    fix = (
+        "install the release of tokenizers that `tokbin info` names, or run `tokbin verify` in case of damage"
+        if is_same_file
+        else "use the tokenizer that is stored in the source, in its build's tokenizer folder"
+    )
+    return IntegrityError(
+        Code.OTHER_IDS,
+        f"{name} does not give the ids of {source}",
+        f"from token {at:,} of document {number:,} on it gives {ids[at : at + 5]}, not {held[at : at + 5]}",
+        fix,
+    )

@@ -1,0 +1,287 @@
+"""What is in a source or a corpus. Without details it reads no manifest, and imports no numpy."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from tokbin.corpus.verify import Problem
+from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, damaged
+from tokbin.format import names
+from tokbin.format.inventory import build_folders, is_source, manifests_of, read_tokenizer_file, source_names
+from tokbin.format.manifest import EMPTY
+from tokbin.format.meta import Meta, Vocabulary, find_meta
+from tokbin.format.mix import read_mix, shares_of
+from tokbin.format.plan import read_plan
+from tokbin.jobs.heartbeat import is_beating
+from tokbin.storage import Location, PathLike, concurrently, locate
+
+State = Literal["complete", "partial", "corrupt", "outdated", "unsupported"]
+
+
+@dataclass
+class SplitInfo:
+    name: str
+    n_items: int
+    n_docs: int
+    n_shards: int
+    n_bytes: int
+    n_skipped: int  # by the builds whose first split it is
+    n_text_bytes: int | None = None
+    bytes_per_token: float | None = None
+    lengths: list[int] | None = None  # entry k counts documents of 2^(k-1) to 2^k - 1 tokens
+
+
+@dataclass(frozen=True)
+class UnfinishedBuild:
+    name: str
+    split: str
+    is_running: bool
+    n_units: int
+    units_done: int
+    input_bytes: int
+    input_bytes_done: int
+    n_shards: int
+    n_items: int
+    n_docs: int
+
+
+@dataclass
+class SourceInfo:
+    path: Path | str
+    name: str
+    state: State = "partial"
+    n_items: int = 0
+    n_docs: int = 0
+    n_skipped: int = 0
+    n_empty: int = 0
+    n_shards: int = 0
+    n_bytes: int = 0
+    vocabulary: Vocabulary | None = None
+    special_tokens: dict[str, str] = field(default_factory=dict)
+    engines: list[str] = field(default_factory=list)
+    skipped_by_reason: dict[str, int] = field(default_factory=dict)
+    splits: list[SplitInfo] = field(default_factory=list)
+    unfinished: list[UnfinishedBuild] = field(default_factory=list)
+    n_unused_builds: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
+
+    @property
+    def n_train_items(self) -> int:
+        return sum(split.n_items for split in self.splits if split.name == "train")
+
+
+@dataclass
+class CorpusInfo:
+    path: Path | str
+    sources: list[SourceInfo]
+    n_items: int
+    n_docs: int
+    n_bytes: int
+    mix: dict[str, float] | None = None  # shares
+    issues: list[Issue] = field(default_factory=list)
+
+
+def inspect(path: PathLike, *, details: bool = True) -> SourceInfo | CorpusInfo:
+    return (inspect_source if is_source(locate(path)) else inspect_corpus)(path, details=details)
+
+
+def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
+    corpus = locate(root)
+    found = source_names(corpus)
+    if not found and not (isinstance(corpus.public, Path) and corpus.public.is_dir()):
+        raise ConfigError(
+            Code.NOT_A_SOURCE, f"{corpus} is not a corpus", "there is no source there", "check the path"
+        )
+    sources = concurrently(lambda name: inspect_source(corpus / name, details=details), found)
+    info = CorpusInfo(
+        corpus.public,
+        sources,
+        n_items=sum(source.n_items for source in sources),
+        n_docs=sum(source.n_docs for source in sources),
+        n_bytes=sum(source.n_bytes for source in sources),
+    )
+    try:
+        info.mix = shares_of(read_mix(corpus)) if (corpus / names.MIX).stat() else None
+    except ConfigError as error:
+        info.issues.append(Issue(error.code, "warning", f"{error.what}: {error.why}"))
+    info.issues += on_corpus(info)
+    return info
+
+
+def inspect_source(path: PathLike, *, details: bool = True) -> SourceInfo:
+    """Checks that the shards are there at their sizes. Only `verify` reads them."""
+    source = locate(path)
+    if not is_source(source):
+        raise ConfigError(
+            Code.NOT_A_SOURCE, f"{source} is not a source", "it has no meta.json or build", "check the path"
+        )
+    info = SourceInfo(source.public, source.name)
+    try:
+        meta, _ = find_meta(source)
+        if meta:
+            _add_totals(info, meta)
+            _check_sizes(source, meta)
+            if details:
+                _add_details(info, source, meta)
+        if unused := set(build_folders(source)) - {build.name for build in (meta.builds if meta else ())}:
+            info.unfinished = _unfinished(source, meta)
+            info.n_unused_builds = len(unused) - len(info.unfinished)
+    except (FormatError, IntegrityError) as error:
+        states: dict[Code, State] = {Code.OLD_SCHEMA: "outdated", Code.NEWER_SCHEMA: "unsupported"}
+        info.state = states.get(error.code, "corrupt")
+        info.problems.append(Problem(error.what, f"{error.why}; {error.fix}"))
+    info.issues = on_source(info)
+    return info
+
+
+def _add_totals(info: SourceInfo, meta: Meta) -> None:
+    skipped = sum((Counter(build.skipped) for build in meta.builds), Counter[str]())
+    info.state, info.vocabulary = "complete", meta.vocabulary
+    info.n_empty = skipped.pop(EMPTY, 0)
+    info.n_skipped, info.skipped_by_reason = skipped.total(), dict(skipped)
+    for name in meta.splits:
+        columns = [build.splits[name] for build in meta.builds_of(name)]
+        tokens = sum(sum(column.tokens) for column in columns)
+        documents = [count for column in columns for count in column.documents if count]
+        own = [build.skipped for build in meta.builds if next(iter(build.splits)) == name]
+        n_skipped = sum(count for reasons in own for reason, count in reasons.items() if reason != EMPTY)
+        info.splits.append(
+            SplitInfo(name, tokens, sum(documents), len(documents), tokens * meta.vocabulary.width, n_skipped)
+        )
+    for total in ("n_items", "n_docs", "n_shards", "n_bytes"):
+        setattr(info, total, sum(getattr(split, total) for split in info.splits))
+
+
+def _check_sizes(source: Location, meta: Meta) -> None:
+    for build in meta.builds:
+        sizes = {entry.name: entry.size for entry in (source / build.name).walk(depth=1)}
+        for split, columns in build.splits.items():
+            for shard, tokens, documents in zip(build.shards, columns.tokens, columns.documents, strict=True):
+                for kind, size in (
+                    (names.TOKENS, tokens * meta.vocabulary.width),
+                    (names.ENDS, documents * 8),
+                ):
+                    if sizes.get(name := names.split_file(split, shard, kind), 0) != size:
+                        raise damaged(source / build.name / name, "it is not there at its recorded size")
+
+
+def _add_details(info: SourceInfo, source: Location, meta: Meta) -> None:
+    manifests = {build.name: manifests_of(source, build) for build in meta.builds}
+    for split in info.splits:
+        counts = [
+            m.splits[split.name]
+            for b in meta.builds_of(split.name)
+            for m in manifests[b.name]
+            if split.name in m.splits
+        ]
+        split.lengths = list(map(sum, zip_longest(*(each.lengths for each in counts), fillvalue=0)))
+        measured = [each for each in counts if each.text_bytes]  # a migrated build does not know its text
+        if tokens := sum(each.tokens for each in measured):
+            split.n_text_bytes = sum(each.text_bytes for each in measured)
+            split.bytes_per_token = split.n_text_bytes / tokens
+    plans = [read_plan(source, build) for build in meta.builds]
+    info.engines = list(dict.fromkeys(str(plan.engine) for plan in plans))
+    for plan in plans[:1]:
+        config = read_tokenizer_file(source, plan, names.TOKENIZER_CONFIG)
+        info.special_tokens = {
+            key[:3]: token for key, token in json.loads(config).items() if key.endswith("_token")
+        }
+
+
+def _unfinished(source: Location, meta: Meta | None) -> list[UnfinishedBuild]:
+    from tokbin.write.resume import committed_shards, unfinished_plans
+
+    found = []
+    for plan in unfinished_plans(source, meta):
+        runs = committed_shards(source / plan.name)
+        manifests = [shard.manifest for run in runs.values() for shard in run]
+        done = [plan.units[number] for number, run in runs.items() if run[-1].manifest.last]
+        found.append(
+            UnfinishedBuild(
+                name=plan.name,
+                split=plan.settings.split,
+                is_running=is_beating(source / plan.name),
+                n_units=len(plan.units),
+                units_done=len(done),
+                input_bytes=sum(unit.size for unit in plan.units),
+                input_bytes_done=sum(unit.size for unit in done),
+                n_shards=len(manifests),
+                n_items=sum(manifest.tokens for manifest in manifests),
+                n_docs=sum(manifest.documents for manifest in manifests),
+            )
+        )
+    return found
+
+
+if TYPE_CHECKING:
+    pass
+
+USUAL_BYTES_PER_TOKEN = (1.8, 8.0)
+SHORT_BITS, HUGE_BITS = 4, 20  # documents under 16 tokens, and of a million or more
+MANY_EPOCHS = 4
+
+
+def on_source(info: SourceInfo) -> list[Issue]:
+    remarks = [
+        f"{info.name}: its {split.name} split {text}" for split in info.splits for text in _on_split(split)
+    ]
+    if info.vocabulary and info.vocabulary.eos_id is None and info.vocabulary.bos_id is None:
+        remarks.append(f"{info.name}: neither EOS nor BOS parts its documents")
+    n_records = info.n_docs + info.n_skipped + info.n_empty
+    if info.n_skipped > n_records / 1000 or info.n_empty > n_records / 20:
+        remarks.append(
+            f"{info.name}: {info.n_skipped + info.n_empty:,} of {n_records:,} records were skipped or empty"
+        )
+    if info.n_unused_builds:
+        remarks.append(
+            f"{info.name}: {info.n_unused_builds} unused build(s) take space; `tokbin clean` removes them"
+        )
+    return [Issue(Code.SUSPECT, "info", remark) for remark in remarks]
+
+
+def _on_split(split: SplitInfo) -> Iterator[str]:
+    if not split.n_docs:
+        yield "is empty"
+    low, high = USUAL_BYTES_PER_TOKEN
+    if split.bytes_per_token and not low <= split.bytes_per_token <= high:
+        yield f"has {split.bytes_per_token:.1f} bytes a token; the tokenizer may not suit the text"
+    lengths = split.lengths or []
+    if sum(lengths[: SHORT_BITS + 1]) > split.n_docs / 2:
+        yield "has mostly documents of under 16 tokens; the field may hold titles or single lines"
+    if huge := sum(lengths[HUGE_BITS + 1 :]):
+        yield f"has {huge:,} document(s) of over a million tokens"
+
+
+def on_corpus(info: CorpusInfo) -> list[Issue]:
+    if not info.mix:
+        return []
+    sources = {source.name: source for source in info.sources}
+    sizes = {name: source.n_train_items for name, source in sources.items() if source.state == "complete"}
+    warnings = [
+        f"mix.json names {name!r}, which has no finished train split"
+        for name in info.mix
+        if not sizes.get(name)
+    ]
+    mixed = [name for name in info.mix if sizes.get(name)]
+    for name in mixed[1:]:
+        first, other = sources[mixed[0]].vocabulary, sources[name].vocabulary
+        if first and other and (changes := first.differences(other, of_storage=False)):
+            warnings.append(f"{name!r} cannot be mixed with {mixed[0]!r}: {'; '.join(changes)}")
+
+    remarks = [f"{name!r} is not in the mix" for name in sizes if name not in info.mix]
+    total = sum(sizes[name] for name in mixed)
+    for name in mixed:
+        if (epochs := info.mix[name] * total / sizes[name]) > MANY_EPOCHS:
+            remarks.append(
+                f"training on {total:,} tokens, the size of the mix, repeats {name!r} {epochs:.1f} times"
+            )
+    return [Issue(Code.SUSPECT, "warning", text) for text in warnings] + [
+        Issue(Code.SUSPECT, "info", text) for text in remarks
+    ]

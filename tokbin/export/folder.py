@@ -1,0 +1,113 @@
+"""The output folder. Files are made under names that no trainer reads, until all are whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from tokbin.errors import Code, ConfigError, Issue, MissingFileError, TokbinError
+from tokbin.format import records
+from tokbin.jobs.heartbeat import delete_folder
+from tokbin.progress import Reporter
+from tokbin.storage import LocalPath, Location, concurrently
+
+FINISHED = "tokbin-export.json"
+UNFINISHED = "tokbin-export.unfinished.json"
+STAGING = ".tokbin-staging"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files that an export wrote, which are the only ones that a later one deletes."""
+
+    files: list[str]
+
+
+class Folder:
+    def __init__(
+        self, path: Location, suffixes: tuple[str, ...], overwrite: bool, reporter: Reporter
+    ) -> None:
+        """Refuses a folder where a trainer would find other files with these suffixes. Writes nothing."""
+        self._path, self._staging = path, path / STAGING
+        self._staged: dict[str, tuple[Location, int]] = {}
+        if path.stat():
+            raise self._occupied("it is a file, and an export is a folder", "choose another path")
+        is_finished = (path / FINISHED).stat() is not None
+        if is_finished and not overwrite:
+            raise self._occupied("it holds a finished export", "pass --overwrite, or choose another folder")
+        listed = {*self._listed(FINISHED), *self._listed(UNFINISHED)}
+        self._earlier, others = [], []
+        for entry in path.walk():
+            if entry.name in listed:
+                self._earlier.append(entry.name)
+            elif entry.name.endswith(suffixes):
+                why = f"it holds {entry.name}, which no export wrote and a trainer could take for data"
+                raise self._occupied(why, "choose another folder, or move that file away")
+            elif entry.name not in (FINISHED, UNFINISHED) and not entry.name.startswith("."):
+                others.append(entry.name)
+        if is_finished and others:
+            message = (
+                f"{len(others):,} other file(s) stay in {path}, such as {min(others)}: "
+                "delete any index that a trainer cached for the earlier export"
+            )
+            reporter.note(Issue(Code.EXPORT_REMARK, "warning", message))
+
+    def __enter__(self) -> Self:
+        delete_folder(self._staging)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(TokbinError):  # the next export clears it, and this must not hide the first error
+            delete_folder(self._staging)
+
+    def write(self, name: str, pieces: Iterable[bytes | memoryview], expected_size: int = 0) -> None:
+        staged, size = self._staging / str(len(self._staged)), 0
+        with staged.create(expected_size) as file:
+            for piece in pieces:
+                file.write(piece)
+                size += len(piece)
+            file.commit()
+        self._staged[name] = staged, size
+
+    def link(self, name: str, stored: Location, size: int) -> bool:
+        """Says whether it could: the file must lie on the same kind of storage."""
+        if type(stored) is not type(self._path):
+            return False
+        if isinstance(stored, LocalPath):  # from another disk this is a copy, too slow to leave until last
+            staged = self._staging / str(len(self._staged))
+            staged.copy_from(stored.resolved(), size)
+            self._staged[name] = staged, size
+        else:
+            self._staged[name] = stored, size
+        return True
+
+    def publish(self, summary: dict[str, object]) -> list[str]:
+        files = list(self._staged)
+        (self._path / UNFINISHED).write(records.dump(Listing([*self._earlier, *files])))
+        self._path.delete([FINISHED])
+        self._path.delete(self._earlier)
+        try:
+            concurrently(lambda name: (self._path / name).copy_from(*self._staged[name]), files)
+            (self._path / FINISHED).write(records.dump({**summary, "files": files}))
+        except BaseException:
+            with suppress(TokbinError):
+                self._path.delete([FINISHED])
+                self._path.delete(files)
+            raise
+        self._path.delete([UNFINISHED])
+        return files
+
+    def _listed(self, name: str) -> list[str]:
+        try:
+            return records.parse(Listing, (self._path / name).read(), name).files
+        except MissingFileError:
+            return []
+        except TokbinError as error:
+            if error.code != Code.DAMAGED_FILE:
+                raise
+            raise self._occupied(f"its {name} is damaged", "remove the folder, or choose another") from None
+
+    def _occupied(self, why: str, fix: str) -> ConfigError:
+        return ConfigError(Code.TARGET_EXISTS, f"cannot export into {self._path}", why, fix)

@@ -1,1 +1,0 @@
-"""A corpus after its build: inspecting, verifying, cleaning, moving and exporting it."""

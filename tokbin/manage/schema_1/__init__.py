@@ -1,1 +1,0 @@
-"""Sources that tokbin 0.1.0 wrote."""

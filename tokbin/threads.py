@@ -1,0 +1,84 @@
+"""Streams of work on threads, with only a few results in memory at once."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+from tokbin.errors import TokbinError
+
+T = TypeVar("T")
+
+
+def ahead(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[Future[T]]:
+    """The jobs' futures, in order. Only a few are begun before they are asked for."""
+    pool = ThreadPoolExecutor(width)
+    queue: deque[Future[T]] = deque()
+    try:
+        try:
+            for job in jobs:
+                queue.append(pool.submit(job))
+                if len(queue) > width + 2:
+                    yield queue.popleft()
+        except TokbinError:
+            yield from queue  # what arrived before a pipe broke is worth keeping
+            raise
+        yield from queue
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def behind(width: int = 16) -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Takes jobs that wait on storage, such as commits. All have ended when the block does."""
+    queue: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(width) as pool:
+
+        def start(job: Callable[[], None]) -> None:
+            queue.append(pool.submit(job))
+            if len(queue) > width:
+                queue.popleft().result()
+
+        yield start
+    for future in queue:
+        future.result()
+
+
+def read_ahead(
+    items: Generator[T, None, None], weigh: Callable[[T], int], most: int
+) -> Generator[T, None, None]:
+    """Makes no new item while those not yet finished with weigh more than `most`."""
+    ready: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
+    freed: queue.SimpleQueue[int | None] = queue.SimpleQueue()  # None: the consumer has gone
+
+    def produce() -> None:
+        failure, held = None, 0
+        try:
+            with closing(items):
+                for item in items:
+                    held += weigh(item)
+                    ready.put((True, item))
+                    del item
+                    while held > most or not freed.empty():
+                        if (weight := freed.get()) is None:
+                            return
+                        held -= weight
+        except BaseException as error:
+            failure = error
+        ready.put((False, failure))
+
+    # Never joined, since it may be waiting on the network.
+    threading.Thread(target=produce, name="tokbin-read", daemon=True).start()
+    try:
+        while (next_one := ready.get())[0]:
+            yield next_one[1]
+            freed.put(weigh(next_one[1]))
+        if next_one[1]:
+            raise next_one[1]
+    finally:
+        freed.put(None)

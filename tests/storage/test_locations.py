@@ -101,6 +101,33 @@ def test_copy(root):
     assert {entry.name: (root / entry.name).read() for entry in root.walk()} == {"a": b"same", "b/c": b"same"}
 
 
+@pytest.mark.parametrize("size", [0, (16 << 20) + 3])
+def test_copy_between_a_disk_and_s3(bucket, tmp_path, size):
+    data, disk, store = random.Random(size).randbytes(size), locate(tmp_path), locate(bucket)
+    (disk / "a").write(data)
+    (store / "b").copy_from(disk / "a", size)
+    (disk / "c").copy_from(store / "b", size)
+    assert (disk / "c").read() == data
+    with fails(MissingFileError, Code.MISSING_FILE, store / "absent"):
+        (disk / "d").copy_from(store / "absent", size)
+    assert sorted(os.listdir(tmp_path)) == ["a", "c"]
+
+
+def test_a_folder_is_written_and_deleted_whole(root):
+    (root / "kept").write(b"")
+    (root / "new").write_folder({"a": b"1", "b/c": b"2"})
+    assert {entry.name: entry.size for entry in root.walk()} == {"kept": 0, "new/a": 1, "new/b/c": 1}
+    assert (root / "new").is_folder() != root.is_remote and not (root / "kept").is_folder()
+    (root / "new").delete_all()
+    assert [entry.name for entry in root.walk()] == ["kept"] and not root.folders()
+
+
+def test_a_pipe_is_told_from_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "file").touch()
+    assert [locate(tmp_path / name).is_pipe() for name in ("pipe", "file", "absent")] == [True, False, False]
+
+
 def test_a_missing_file_is_named(root):
     with fails(MissingFileError, Code.MISSING_FILE, root / "absent"):
         (root / "absent").read()

@@ -95,7 +95,7 @@ def inspect(path: PathLike, *, details: bool = True) -> SourceInfo | CorpusInfo:
 def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
     corpus = locate(root)
     found = source_names(corpus)
-    if not found and not (isinstance(corpus.public, Path) and corpus.public.is_dir()):
+    if not found and not corpus.is_folder():
         raise ConfigError(
             Code.NOT_A_SOURCE, f"{corpus} is not a corpus", "there is no source there", "check the path"
         )

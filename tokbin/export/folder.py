@@ -9,9 +9,8 @@ from typing import Self
 
 from tokbin.errors import Code, ConfigError, Issue, MissingFileError, TokbinError
 from tokbin.format import records
-from tokbin.jobs.heartbeat import delete_folder
 from tokbin.progress import Reporter
-from tokbin.storage import LocalPath, Location, concurrently
+from tokbin.storage import Location, concurrently
 
 FINISHED = "tokbin-export.json"
 UNFINISHED = "tokbin-export.unfinished.json"
@@ -55,12 +54,12 @@ class Folder:
             reporter.note(Issue(Code.EXPORT_REMARK, "warning", message))
 
     def __enter__(self) -> Self:
-        delete_folder(self._staging)
+        self._staging.delete_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(TokbinError):  # the next export clears it, and this must not hide the first error
-            delete_folder(self._staging)
+            self._staging.delete_all()
 
     def write(self, name: str, pieces: Iterable[bytes | memoryview], expected_size: int = 0) -> None:
         staged, size = self._staging / str(len(self._staged)), 0
@@ -72,15 +71,15 @@ class Folder:
         self._staged[name] = staged, size
 
     def link(self, name: str, stored: Location, size: int) -> bool:
-        """Says whether it could: the file must lie on the same kind of storage."""
-        if type(stored) is not type(self._path):
+        """Says whether it could. Between a disk and S3 the caller copies, since it can show progress."""
+        if stored.is_remote != self._path.is_remote:
             return False
-        if isinstance(stored, LocalPath):  # from another disk this is a copy, too slow to leave until last
+        if stored.is_remote:  # one copy on the server, when publishing
+            self._staged[name] = stored, size
+        else:  # from another disk this is a copy, too slow to leave until last
             staged = self._staging / str(len(self._staged))
             staged.copy_from(stored.resolved(), size)
             self._staged[name] = staged, size
-        else:
-            self._staged[name] = stored, size
         return True
 
     def publish(self, summary: dict[str, object]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,8 +39,7 @@ class Split:
     def __init__(self, shards: Shards, dtype: str, seed: int | None, advance: Callable[[int], None]) -> None:
         self.name, self.dtype, self.advance = shards.split, np.dtype(dtype), advance
         self._shards, self._seed = shards, seed
-        self._is_local = isinstance(shards.source, LocalPath)
-        access: Access = PreadFiles if self._is_local else RemoteFiles
+        access: Access = RemoteFiles if shards.source.is_remote else PreadFiles
         self._tokens = Stream(partial(shards.path, names.TOKENS), shards.tokens, dtype, access)
         self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
         self._filled: list[int] = shards.tokens.nonzero()[0].tolist()
@@ -109,21 +107,18 @@ class Split:
     @contextmanager
     def _mapped(self) -> Iterator[MappedFiles]:
         """Remote shards are fetched whole first, since a request a document would take days."""
-        if self._is_local:
+        if not self._shards.source.is_remote:
             yield MappedFiles(lambda shard: (self._shards.path(names.TOKENS, shard), self._size_of(shard)))
             return
-        needed, free = self.n_tokens * self.dtype.itemsize, shutil.disk_usage(tempfile.gettempdir()).free
+        needed, free = self.n_tokens * self.dtype.itemsize, LocalPath(tempfile.gettempdir()).free_bytes()
         if needed > free:
             what = f"no room in {tempfile.gettempdir()} to shuffle {self._shards.source}"
             why = f"a copy of its {self.name} split takes {needed:,} bytes, and {free:,} are free"
             raise StorageError(Code.DISK_FULL, what, why, "set TMPDIR to a folder on a larger disk")
-        with tempfile.TemporaryDirectory(prefix="tokbin-export-") as scratch:
-            copies = LocalPath(scratch)
+        with tempfile.TemporaryDirectory(prefix="tokbin-export-") as temporary:
+            copies = LocalPath(temporary)
             for shard in self._filled:
-                with (copies / str(shard)).create() as file:
-                    for chunk in self._read(shard):
-                        file.write(chunk.data.cast("B"))
-                    file.commit()
+                (copies / str(shard)).copy_from(self._stored(shard), self._size_of(shard))
             yield MappedFiles(lambda shard: (copies / str(shard), self._size_of(shard)))
 
     def _size_of(self, shard: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from contextlib import suppress
 
 from tokbin.errors import (
@@ -20,7 +19,7 @@ from tokbin.format.meta import Meta
 from tokbin.legacy.source import note_replacement
 from tokbin.packs.chain import depth_in_chain
 from tokbin.packs.contents import Contents
-from tokbin.storage import LocalPath, Location, concurrently
+from tokbin.storage import Location, concurrently
 from tokbin.storage.base import width_for
 
 
@@ -85,11 +84,7 @@ def in_the_way(place: Location) -> ConfigError:
 
 
 def check_room(target: Location, n_bytes: int) -> None:
-    if not isinstance(target, LocalPath):
-        return
-    path = target.resolved().public
-    free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.is_dir())).free
-    if free < n_bytes:
+    if (free := target.free_bytes()) is not None and free < n_bytes:
         why = f"it needs {n_bytes:,} bytes, and {free:,} are free"
         fix = "free some space, or choose another disk with --into"
         raise StorageError(Code.DISK_FULL, f"no room to unpack into {target}", why, fix)

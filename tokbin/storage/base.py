@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CONCURRENT_CALLS = 32
+COPY_BYTES = 16 << 20
 
 
 class Entry(NamedTuple):
@@ -47,7 +48,7 @@ class PendingFile(ABC):
 
 
 class Location(ABC):
-    """A file or folder. It pickles, so that a worker reaches the same place as its driver."""
+    """A file or folder. It pickles, so that a worker reaches the same file as its driver."""
 
     is_remote: ClassVar[bool]  # each call waits on the network, and no file can be mapped
 
@@ -69,7 +70,7 @@ class Location(ABC):
 
     @abstractmethod
     def resolved(self) -> Self:
-        """The same place, spelt one way whatever the working directory and the links to it."""
+        """The same location, spelt one way whatever the working directory and the links to it."""
 
     @abstractmethod
     def stat(self) -> Entry | None:
@@ -103,16 +104,23 @@ class Location(ABC):
         """Writes only if the file still has this token (None: is absent), and says whether it did."""
 
     @abstractmethod
-    def copy_from(self, other: Self, size: int) -> None:
-        """Copies a file that will never change, without moving its bytes through this process."""
-
-    @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
         """Deletes these files of this folder. Absent ones are no error."""
 
     @abstractmethod
     def discard_pending(self) -> int:
         """Drops the writes below this folder that were neither committed nor aborted, and counts them."""
+
+    def is_folder(self) -> bool:
+        """Whether a folder, even an empty one, has this name. An object store has only keys, so never."""
+        return False
+
+    def is_pipe(self) -> bool:
+        return False
+
+    def free_bytes(self) -> int | None:
+        """The room for what is written here, whether or not the folder exists yet. None: no known limit."""
+        return None
 
     def prune(self) -> None:  # noqa: B027 - an object store has no folders to remove
         """Removes the empty folders below this one, and itself if that leaves it empty."""
@@ -124,6 +132,31 @@ class Location(ABC):
         with self.create(len(data)) as file:
             file.write(data)
             file.commit()
+
+    def write_folder(self, files: Mapping[str, bytes]) -> None:
+        """Writes these files into this folder, in order. A new folder on a disk appears whole or never."""
+        for name, data in files.items():
+            (self / name).write(data)
+
+    def copy_from(self, other: Location, size: int) -> None:
+        """Copies a file that will never change: a hard link on one disk, on the server within one store.
+
+        Between two kinds of storage the bytes stream through this process.
+        """
+        with self.create(size) as file:
+            copied = 0
+            while True:
+                data, size = other.read_range(copied, copied + COPY_BYTES)
+                file.write(data)
+                if (copied := copied + len(data)) >= size:
+                    break
+            file.commit()
+
+    def delete_all(self) -> None:
+        """Deletes this folder with all that is in it. Only for one that tokbin made and alone writes to."""
+        self.discard_pending()
+        self.delete([entry.name for entry in self.walk()])
+        self.prune()
 
 
 def width_for(location: Location | None) -> int:

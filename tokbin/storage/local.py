@@ -9,7 +9,7 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +73,17 @@ class LocalPath(Location):
                 return _entry(self.name, status, os.path.realpath(self.path))
         return None
 
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def is_pipe(self) -> bool:
+        return self.public.is_fifo()
+
+    def free_bytes(self) -> int:
+        path = self.resolved().public
+        with explained(self):
+            return shutil.disk_usage(next(each for each in (path, *path.parents) if each.is_dir())).free
+
     def walk(self, prefix: str = "", depth: int | None = None) -> Iterator[Entry]:
         root = os.path.realpath(self.path)
         # Each folder goes with the real paths above it, so that a link back up is not followed for ever.
@@ -125,7 +136,23 @@ class LocalPath(Location):
             self.write(data)
             return True
 
-    def copy_from(self, other: LocalPath, size: int) -> None:
+    def write_folder(self, files: Mapping[str, bytes]) -> None:
+        if os.path.exists(self.path):  # it may be a mount point or somebody's working directory
+            super().write_folder(files)
+            return
+        final = self.resolved().path
+        with explained(self):
+            staging = _temporary_beside(final)
+            try:
+                Location.write_folder(LocalPath(staging), files)
+                os.rename(staging, final)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+
+    def copy_from(self, other: Location, size: int) -> None:
+        if not isinstance(other, LocalPath):
+            super().copy_from(other, size)
+            return
         with explained(self):
             temporary = _temporary_beside(self.path)
             try:

@@ -138,7 +138,10 @@ class S3Path(Location):
                 self.write(data)
         return True
 
-    def copy_from(self, other: S3Path, size: int) -> None:
+    def copy_from(self, other: Location, size: int) -> None:
+        if not (isinstance(other, S3Path) and other.store == self.store):
+            super().copy_from(other, size)
+            return
         with explained(self):
             self.store.client.copy(other._object, self.bucket, self.key)
 

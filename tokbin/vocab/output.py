@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-from pathlib import Path
-
 from tokbin.errors import Code, ConfigError
-from tokbin.storage import LocalPath, Location
-from tokbin.storage.local import PENDING_SUFFIX, explained
+from tokbin.storage import Location
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE
 from tokbin.tokenizer.formats.pruned_files import INTERNAL, VISIBLE
 
@@ -41,21 +36,5 @@ def _was_begun_here(out: Location) -> bool:
 
 def publish(out: Location, files: dict[str, bytes], overwrite: bool) -> None:
     check_free(out, overwrite)  # again, since counting may have taken hours
-    if not isinstance(out, LocalPath) or out.public.exists():
-        # S3 has no rename, and a folder that exists may be a mount point or somebody's working directory.
-        out.delete(reversed(_FILES))
-        _write(out, files)
-        return
-    final = out.resolved()
-    staging = final.parent / f".{final.name}.{os.urandom(8).hex()}{PENDING_SUFFIX}"
-    try:
-        _write(staging, files)
-        with explained(out):
-            Path(staging.path).rename(final.path)
-    finally:
-        shutil.rmtree(staging.path, ignore_errors=True)
-
-
-def _write(folder: Location, files: dict[str, bytes]) -> None:
-    for name in sorted(files, key=_FILES.index):
-        (folder / name).write(files[name])
+    out.delete(reversed(_FILES))
+    out.write_folder({name: files[name] for name in sorted(files, key=_FILES.index)})

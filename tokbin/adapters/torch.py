@@ -66,45 +66,45 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
         self._loader, self._boundaries = loader, boundaries
         loader.is_lent = True
         self._saved: dict[str, Any] | None = None  # for the next iteration to resume from
-        self._walker: Loader | None = None
+        self._own_copy: Loader | None = None  # of the loader: the one that this process iterates
         # Shared with the workers: the loader's `n_loads` when an iteration last began.
         self._begun_at = torch.full((1,), -1).share_memory_()  # type: ignore[no-untyped-call]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker = get_worker_info()
-        walker = copy.copy(self._loader)
+        own_copy = copy.copy(self._loader)
         if self._saved is not None:
-            walker.load_state_dict(self._saved["loader"])
-            if worker and self._saved["settings"] != walker.settings_hash:
+            own_copy.load_state_dict(self._saved["loader"])
+            if worker and self._saved["settings"] != own_copy.settings_hash:
                 # Each worker has saved its own next step, so they would switch at different ones.
                 what = "cannot resume DataLoader workers with other weights, schedule or batch size"
                 return _refuse(what, "a StatefulDataLoader's state is each worker's own")
         elif worker and worker.id:
-            walker.step += worker.id
-        elif walker.shuffle and self._begun_at.item() == walker.n_loads:
-            if worker or self._walker is None:
+            own_copy.step += worker.id
+        elif own_copy.shuffle and self._begun_at.item() == own_copy.n_loads:
+            if worker or self._own_copy is None:
                 what = "iterating this dataset again would repeat its batches"
                 return _refuse(what, "its workers cannot know how many were consumed")
-            walker = self._walker
+            own_copy = self._own_copy
         if not (worker and worker.id):
             self._begun_at.fill_(self._loader.n_loads)
-        self._walker, self._saved = walker, None
-        return self._items(walker, worker.num_workers if worker else 1)
+        self._own_copy, self._saved = own_copy, None
+        return self._items(own_copy, worker.num_workers if worker else 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_walker": None}
+        return {**vars(self), "_own_copy": None}
 
     def state_dict(self) -> dict[str, Any]:
         """torchdata's StatefulDataLoader calls this in each worker."""
-        loader = self._walker or self._loader
+        loader = self._own_copy or self._loader
         return self._saved or {"loader": loader.state_dict(loader.step), "settings": loader.settings_hash}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._saved = state
 
-    def _items(self, walker: Loader, stride: int) -> Iterator[dict[str, Any]]:
-        for batch in walker:
-            walker.step = batch.step + stride
+    def _items(self, own_copy: Loader, stride: int) -> Iterator[dict[str, Any]]:
+        for batch in own_copy:
+            own_copy.step = batch.step + stride
             yield _item(batch, self._boundaries)
 
 

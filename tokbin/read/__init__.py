@@ -1,1 +1,5 @@
-"""Reading sources. Local reading needs numpy and nothing else."""
+"""Reading sources. Local reading needs numpy and nothing else.
+
+Tokens come up through `files` (byte ranges), `streams` (many files as one array), `source` and `mixture`.
+The `loader` asks `order` which windows a step holds, reads them through `prefetch`, and saves a `state`.
+"""

@@ -89,7 +89,7 @@ class RemoteFiles:
         self._describe = describe
 
     def read(self, ranges: Ranges) -> list[Buffer]:
-        pieces: list[Buffer] = [b""] * len(ranges)
+        buffers: list[Buffer] = [b""] * len(ranges)
 
         def fetch(request: _Request) -> None:
             path, size = self._describe(request.file)
@@ -98,10 +98,10 @@ class RemoteFiles:
             _check_size(path, found, size)
             for index in request.indexes:  # copied out, so that the gaps are freed
                 _, start, stop = ranges[index]
-                pieces[index] = data[start - request.start : stop - request.start]
+                buffers[index] = data[start - request.start : stop - request.start]
 
         concurrently(fetch, _requests_for(ranges))
-        return pieces
+        return buffers
 
 
 def _requests_for(ranges: Ranges) -> list[_Request]:

@@ -16,10 +16,10 @@ from tokbin.read.arguments import positive, whole
 from tokbin.read.batch import Batch, origins_in
 from tokbin.read.mixture import Mixture
 from tokbin.read.order import Order, Phase
-from tokbin.read.prefetch import RankReader
+from tokbin.read.prefetch import RankReader, source_gone
 from tokbin.read.shards import Origin
 from tokbin.read.source import Source
-from tokbin.read.state import STATE_VERSION, SourceMark, State
+from tokbin.read.state import STATE_VERSION, SourceState, State
 
 MOST_ROWS = 1 << 62
 
@@ -58,7 +58,7 @@ class Loader:
     ) -> None:
         self.block_size = whole("block_size", block_size, 1)
         self.batch_size = whole("batch_size", batch_size, 1)
-        self.rank, self.world_size = _place_in_world(rank, world_size)
+        self.rank, self.world_size = _rank_and_world_size(rank, world_size)
         if self.batch_size % self.world_size:
             raise bad_argument("batch_size", batch_size, f"a multiple of the world size, {self.world_size}")
         if not isinstance(schedule or {}, Mapping):
@@ -68,29 +68,29 @@ class Loader:
         self._prefetch_bytes = whole("prefetch_bytes", prefetch_bytes, 0)
 
         self._sources, weights = _sources_and_weights(data, schedule or {})
-        marks = []
+        entries = []
         for name, source in self._sources.items():
             source.check_holds(self.block_size + 1)
             # A lone source's order does not follow its folder's name.
             key = name if isinstance(data, Mixture) else ""
-            marks.append(SourceMark(key, name, source.fingerprint, (len(source) - 1) // self.block_size))
-        keys = {mark.name: mark.key for mark in marks}
+            entries.append(SourceState(key, name, source.fingerprint, (len(source) - 1) // self.block_size))
+        keys = {entry.name: entry.key for entry in entries}
         phases = [
             Phase(step, self.batch_size, {keys[name]: share for name, share in weights[step].items()})
             for step in sorted(weights)
         ]
-        self._as_made = State(
+        self._initial = State(
             version=STATE_VERSION,
             step=0,
             seed=whole("seed", seed),
             block_size=self.block_size,
             shuffle=bool(shuffle),
             shuffle_block=whole("shuffle_block", shuffle_block, 1, 1 << 40),
-            sources=marks,
+            sources=entries,
             phases=phases,
         )
         self.shuffle, self.n_loads = bool(shuffle), 0
-        self._adopt(self._as_made if state is None else self._as_made.resumed_from(state))
+        self._adopt(self._initial if state is None else self._initial.resumed_from(state))
 
     def __iter__(self) -> Iterator[Batch]:
         """Goes on from `step`."""
@@ -105,9 +105,12 @@ class Loader:
         step = self._checked_step(step)
         if self._reader is None:
             end = min(self._epoch_limit, MOST_ROWS if self.total_steps is None else self.total_steps)
-            sources = {mark.key: (mark.name, self._sources.get(mark.name)) for mark in self._state.sources}
-            place = (self.rank, self.world_size)
-            self._reader = RankReader(self._order, sources, self.block_size, place, self._prefetch_bytes, end)
+            sources = {
+                entry.key: (entry.name, self._sources.get(entry.name)) for entry in self._state.sources
+            }
+            self._reader = RankReader(
+                self._order, sources, self.block_size, self.rank, self.world_size, self._prefetch_bytes, end
+            )
         batch = self._reader.batch(step)
         self.step, self.is_lent = step + 1, False
         return batch
@@ -118,9 +121,9 @@ class Loader:
         if row >= (size := self._order.phases[self._order.phase_at(step)].batch_size):
             raise bad_argument("row", row, f"less than the step's batch size, {size}")
         [[number]], [[window]] = self._order.rows(range(step, step + 1), range(row, row + 1))
-        [name] = [mark.name for mark in self._state.sources if mark.key == self._order.keys[number]]
+        [name] = [entry.name for entry in self._state.sources if entry.key == self._order.keys[number]]
         if name not in self._sources:
-            raise RankReader.source_gone(name, step)
+            raise source_gone(name, step)
         return origins_in(self._sources[name], int(window) * self.block_size, self.block_size + 1)
 
     def epochs(self, tokens: float) -> dict[str, float]:
@@ -148,16 +151,16 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """From the saved step on, this loader's own weights, batch size and world size hold."""
-        self._adopt(self._as_made.resumed_from(state))
+        self._adopt(self._initial.resumed_from(state))
         self.n_loads += 1
 
     @property
     def settings_hash(self) -> str:
         """Of the data, weights and settings that it was made with."""
-        return records.sha256(records.dump(self._as_made))[:16]
+        return records.sha256(self._initial.to_bytes())[:16]
 
     def _adopt(self, state: State) -> None:
-        n_windows = {mark.key: mark.n_windows for mark in state.sources}
+        n_windows = {entry.key: entry.n_windows for entry in state.sources}
         self._order = Order(
             state.phases, n_windows, state.seed, state.shuffle_block if state.shuffle else None
         )
@@ -169,7 +172,7 @@ class Loader:
             self._checked_step(self.total_steps - 1)
 
     def _epochs_of(self, counts: dict[str, int]) -> dict[str, float]:
-        return {mark.name: counts[mark.key] / mark.n_windows for mark in self._state.sources}
+        return {entry.name: counts[entry.key] / entry.n_windows for entry in self._state.sources}
 
     def _furthest_source(self, step: int) -> tuple[str, float]:
         """The one with most epochs before this step, of those drawn from since the state was loaded."""
@@ -207,7 +210,7 @@ def _sources_and_weights(
     return {name: data.open(name) for name in names}, weights
 
 
-def _place_in_world(rank: SupportsIndex | None, world_size: SupportsIndex | None) -> tuple[int, int]:
+def _rank_and_world_size(rank: SupportsIndex | None, world_size: SupportsIndex | None) -> tuple[int, int]:
     def from_environment(name: str, default: int) -> Any:
         value = os.environ.get(name, str(default))
         return int(value) if value.isdecimal() else value

@@ -105,9 +105,9 @@ def gather(
     rows: list[Any] = [None] * len(starts)
     for number in set(chosen.tolist()):
         source, mine = sources[number], (chosen == number).nonzero()[0]
-        pieces: list[Any] = source.stream.rows(starts[mine], length)
+        windows: list[Any] = source.stream.rows(starts[mine], length)
         if source.dtype != dtype:
-            pieces = [np.frombuffer(piece, source.dtype).astype(dtype) for piece in pieces]
-        for row, piece in zip(mine.tolist(), pieces, strict=True):
-            rows[row] = piece
+            windows = [np.frombuffer(window, source.dtype).astype(dtype) for window in windows]
+        for row, window in zip(mine.tolist(), windows, strict=True):
+            rows[row] = window
     return np.frombuffer(bytearray().join(rows), dtype).reshape(-1, length)

@@ -1,4 +1,9 @@
-"""Which window each row of each step holds. This is all arithmetic: nothing here touches data."""
+"""Which window each row of each step holds. This is all arithmetic: nothing here touches data.
+
+A draw is one row of one step, counted over the whole run. `Shares` gives each draw a source, and says how
+many draws that source has had before. `shuffled` turns that count into a window of the source. `Order` joins
+the two over the phases of a run, between which the weights or the batch size change.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,8 @@ from numpy.typing import NDArray
 
 from tokbin.read.shuffle import Words, key_of, shuffled
 
+_ONE = 1 << 64  # shares are fixed-point numbers
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -24,6 +31,8 @@ class Phase:
 
 
 class Order:
+    """Any step's rows are found without going through the steps before it."""
+
     def __init__(
         self, phases: Sequence[Phase], n_windows: dict[str, int], seed: int, shuffle_block: int | None
     ) -> None:
@@ -66,7 +75,7 @@ class Order:
         firsts = self._draw(number, steps[0]) + np.arange(len(steps)) * (
             steps.step * self.phases[number].batch_size
         )
-        sources, counts = self._shares[number].deal(
+        sources, counts = self._shares[number].assign(
             (firsts[:, None] + np.array(rows)).ravel().astype(np.uint64)
         )
         draws = (counts.astype(np.int64) + self._counts_before[number][sources]).astype(np.uint64)
@@ -81,16 +90,13 @@ class Order:
         return (step - self._steps[phase]) * self.phases[phase].batch_size
 
 
-# Dealing draws out to weighted sources, as a pure function of the draw's number.
-#
-# The draws are split down a balanced tree. Each fork sends its exact share to the left, rounded to a whole
-# draw, so on any prefix a source is off by less than a draw for each level.
-
-
-_ONE = 1 << 64
-
-
 class Shares:
+    """Assigns draws to weighted sources, as a pure function of the draw's number.
+
+    The draws are split down a balanced tree. Each fork sends its exact share to the left, rounded to a whole
+    draw, so on any prefix a source is off by less than a draw for each level.
+    """
+
     def __init__(self, weights: Sequence[float], debts: Sequence[float] | None = None) -> None:
         """`debts` are the draws that earlier rounding has kept from each source. They tip the rounding."""
         self._n_sources, self._weights, self._debts = len(weights), weights, debts or [0.0] * len(weights)
@@ -116,7 +122,7 @@ class Shares:
         owed = zip(self._debts, self._weights, self.counts(n_draws), strict=True)
         return [debt + float(n_draws * Fraction(weight) / total - count) for debt, weight, count in owed]
 
-    def deal(self, draws: Words) -> tuple[NDArray[np.intp], Words]:
+    def assign(self, draws: Words) -> tuple[NDArray[np.intp], Words]:
         """Each draw's source, and how many earlier draws that source got."""
         shares, biases = np.array([self._share, self._bias], np.uint64)
         lefts, rights = np.array([self._left, self._right])

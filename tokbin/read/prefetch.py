@@ -1,4 +1,9 @@
-"""Preparing a loader's steps a run at a time, ahead of the trainer."""
+"""Reading one rank's batches, a chunk of steps at a time and ahead of the trainer.
+
+`RankReader` knows how to load a chunk: it asks the order for its rows and reads their tokens. `Prefetcher`
+knows only which steps to load next. For mapped sources a chunk holds just the rows' positions, since the
+order is the costly part, and the tokens are copied when their step comes.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +25,113 @@ from tokbin.read.streams import Positions
 
 T = TypeVar("T")
 
-LONGEST_STRIDE = 256
+LONGEST_STRIDE = 256  # more is a jump, and not the turn of a DataLoader's worker
+MOST_ROWS_IN_CHUNK = 16384  # the order costs about a millisecond a call, however few the rows
+
+Rows = tuple[NDArray[np.intp], Positions]  # each row's source and start
 
 
-class _Run(Generic[T]):
+class RankReader:
+    """Mapped sources are read when a step is asked for. Others are read ahead, on a thread."""
+
+    def __init__(
+        self,
+        order: Order,
+        sources: Mapping[str, tuple[str, Source | None]],
+        block_size: int,
+        rank: int,
+        world_size: int,
+        prefetch_bytes: int,
+        end: int,
+    ) -> None:
+        """`sources` gives each key's name, and its Source unless it has left the mix."""
+        self._order, self._block_size, self._end = order, block_size, end
+        self._rank, self._world_size = rank, world_size
+        self._names = [sources[key][0] for key in order.keys]
+        self._sources = cast(list[Source], [sources[key][1] for key in order.keys])
+        present = [source for source in self._sources if source is not None]
+        self._dtype = np.result_type(*(source.dtype for source in present))
+        self._reads_ahead = prefetch_bytes > 0 and not all(source.is_mapped for source in present)
+        # Two chunks are held, and the one being read is held twice for a moment.
+        rows_that_fit = prefetch_bytes // 3 // ((block_size + 1) * self._dtype.itemsize)
+        self._rows_in_chunk = (
+            min(rows_that_fit, MOST_ROWS_IN_CHUNK) if self._reads_ahead else MOST_ROWS_IN_CHUNK
+        )
+        self._prefetcher: Prefetcher[Batch | Rows] = Prefetcher(self._reads_ahead)
+        self._latest: Batch | None = None
+        self._wants_boundaries = False
+
+    def batch(self, step: int) -> Batch:
+        self._wants_boundaries |= self._latest is not None and self._latest.has_boundaries
+        item = self._prefetcher.take(step, self._load, self._clip)
+        self._latest = item if isinstance(item, Batch) else self._read(range(step, step + 1), *item)[0]
+        return self._latest
+
+    def _clip(self, steps: range) -> range:
+        phases, number = self._order.phases, self._order.phase_at(steps[0])
+        stop = min(steps.stop, self._end, *(phase.step for phase in phases[number + 1 : number + 2]))
+        most_steps = max(self._rows_in_chunk * self._world_size // phases[number].batch_size, 1)
+        return range(steps.start, stop, steps.step)[:most_steps]
+
+    def _load(self, steps: range) -> list[Batch | Rows]:
+        size = self._order.phases[self._order.phase_at(steps[0])].batch_size
+        rows = range(size * self._rank // self._world_size, size * (self._rank + 1) // self._world_size)
+        chosen, windows = self._order.rows(steps, rows)
+        starts = windows * self._block_size
+        for number, source in enumerate(self._sources):
+            if source is None and (chosen == number).any():
+                raise source_gone(self._names[number], steps[0])
+        if not self._reads_ahead:
+            return list(zip(chosen, starts, strict=True))
+        batches = self._read(steps, chosen.ravel(), starts.ravel())
+        if self._wants_boundaries:
+            for batch in batches:
+                _ = batch.cu_seqlens
+        return list(batches)
+
+    def _read(self, steps: range, chosen: NDArray[np.intp], starts: Positions) -> list[Batch]:
+        tokens = gather(self._sources, chosen, starts, self._block_size + 1, self._dtype)
+        if len(steps) == 1:
+            return [Batch(steps[0], tokens, starts, chosen, self._sources, self._names)]
+        parts = zip(steps, *(np.split(array, len(steps)) for array in (tokens, starts, chosen)), strict=True)
+        # Copied, or a batch that is kept or pickled would take its whole chunk along.
+        return [Batch(step, rows.copy(), at, of, self._sources, self._names) for step, rows, at, of in parts]
+
+
+class Prefetcher(Generic[T]):
+    """Chunks start short and double, so that the first batch comes quickly and a jump wastes little.
+
+    It follows any constant stride, as each worker of a DataLoader has, and holds two chunks at most.
+    """
+
+    def __init__(self, on_thread: bool) -> None:
+        self._on_thread = on_thread
+        self._current: _Chunk[T] | None = None
+        self._next: _Chunk[T] | None = None
+        self._last_step: int | None = None
+
+    def take(self, step: int, load: Callable[[range], list[T]], clip: Callable[[range], range]) -> T:
+        """`clip` shortens a chunk to what may be loaded at once, and to nothing past the last step."""
+        stride, self._last_step = 0 if self._last_step is None else step - self._last_step, step
+        if self._current and step in self._current.steps:
+            return self._current.take(step)
+        if self._next and step in self._next.steps:
+            self._current = self._next
+        elif 0 < stride <= LONGEST_STRIDE and (steps := clip(range(step, step + 2 * stride, stride))):
+            self._current = _Chunk(steps, load, on_thread=False)
+        else:
+            self._current = self._next = None
+            return load(range(step, step + 1))[0]
+
+        steps, self._next = self._current.steps, None
+        item = self._current.take(step)
+        first = steps[-1] + steps.step
+        if following := clip(range(first, first + 2 * len(steps) * steps.step, steps.step)):
+            self._next = _Chunk(following, load, self._on_thread)
+        return item
+
+
+class _Chunk(Generic[T]):
     def __init__(self, steps: range, load: Callable[[range], list[T]], on_thread: bool) -> None:
         self.steps, self._load = steps, load
         self._items: dict[int, T] | None = None
@@ -42,7 +150,7 @@ class _Run(Generic[T]):
             self._try()
         self._thread = None
         self._items = self._items or {}
-        # If the run failed, each step is loaded by itself, so that an error comes at the step that it is in.
+        # If the chunk failed, each step is loaded by itself, so that an error comes at its own step.
         return self._items.pop(step) if step in self._items else self._load(range(step, step + 1))[0]
 
     def _try(self) -> None:
@@ -50,111 +158,8 @@ class _Run(Generic[T]):
             self._items = dict(zip(self.steps, self._load(self.steps), strict=True))
 
 
-class Feed(Generic[T]):
-    """Runs start short and double, so that the first batch comes quickly and a jump wastes little.
-
-    It follows any constant stride, as each worker of a DataLoader has, and holds two runs at most.
-    """
-
-    def __init__(self, on_thread: bool) -> None:
-        self._on_thread = on_thread
-        self._current: _Run[T] | None = None
-        self._next: _Run[T] | None = None
-        self._last_step: int | None = None
-
-    def take(self, step: int, load: Callable[[range], list[T]], clip: Callable[[range], range]) -> T:
-        """`clip` shortens a run to what may be loaded at once, and to nothing past the last step."""
-        stride, self._last_step = 0 if self._last_step is None else step - self._last_step, step
-        if self._current and step in self._current.steps:
-            return self._current.take(step)
-        if self._next and step in self._next.steps:
-            self._current = self._next
-        elif 0 < stride <= LONGEST_STRIDE and (steps := clip(range(step, step + 2 * stride, stride))):
-            self._current = _Run(steps, load, on_thread=False)
-        else:
-            self._current = self._next = None
-            return load(range(step, step + 1))[0]
-
-        steps, self._next = self._current.steps, None
-        item = self._current.take(step)
-        first = steps[-1] + steps.step
-        if following := clip(range(first, first + 2 * len(steps) * steps.step, steps.step)):
-            self._next = _Run(following, load, self._on_thread)
-        return item
-
-
-MOST_ROWS_IN_RUN = 16384  # the order costs about a millisecond a call, however few the rows
-
-Rows = tuple[NDArray[np.intp], Positions]  # each row's source and start
-
-
-class RankReader:
-    """Mapped sources are read when a step is asked for. Others are read ahead, on a thread."""
-
-    def __init__(
-        self,
-        order: Order,
-        sources: Mapping[str, tuple[str, Source | None]],
-        block_size: int,
-        place: tuple[int, int],
-        prefetch_bytes: int,
-        end: int,
-    ) -> None:
-        """`sources` gives each key's name, and its Source unless it has left the mix."""
-        self._order, self._block_size, self._end = order, block_size, end
-        self._rank, self._world_size = place
-        self._names = [sources[key][0] for key in order.keys]
-        self._sources = cast(list[Source], [sources[key][1] for key in order.keys])
-        present = [source for source in self._sources if source is not None]
-        self._dtype = np.result_type(*(source.dtype for source in present))
-        self._reads_ahead = prefetch_bytes > 0 and not all(source.is_mapped for source in present)
-        # Two runs are held, and the one being read is held twice for a moment.
-        rows_that_fit = prefetch_bytes // 3 // ((block_size + 1) * self._dtype.itemsize)
-        self._rows_in_run = min(rows_that_fit, MOST_ROWS_IN_RUN) if self._reads_ahead else MOST_ROWS_IN_RUN
-        self._feed: Feed[Batch | Rows] = Feed(self._reads_ahead)
-        self._latest: Batch | None = None
-        self._wants_boundaries = False
-
-    def batch(self, step: int) -> Batch:
-        self._wants_boundaries |= self._latest is not None and self._latest.has_boundaries
-        item = self._feed.take(step, self._load, self._clip)
-        self._latest = item if isinstance(item, Batch) else self._read(range(step, step + 1), *item)[0]
-        return self._latest
-
-    @staticmethod
-    def source_gone(name: str, step: int) -> OutOfRangeError:
-        what, why = (
-            f"step {step} cannot be given again",
-            f"it drew from {name!r}, which this loader does not have",
-        )
-        return OutOfRangeError(Code.OUT_OF_RANGE, what, why, "add that source to the mixture")
-
-    def _clip(self, steps: range) -> range:
-        phases, number = self._order.phases, self._order.phase_at(steps[0])
-        stop = min(steps.stop, self._end, *(phase.step for phase in phases[number + 1 : number + 2]))
-        most_steps = max(self._rows_in_run * self._world_size // phases[number].batch_size, 1)
-        return range(steps.start, stop, steps.step)[:most_steps]
-
-    def _load(self, steps: range) -> list[Batch | Rows]:
-        size = self._order.phases[self._order.phase_at(steps[0])].batch_size
-        rows = range(size * self._rank // self._world_size, size * (self._rank + 1) // self._world_size)
-        chosen, windows = self._order.rows(steps, rows)
-        starts = windows * self._block_size
-        for number, source in enumerate(self._sources):
-            if source is None and (chosen == number).any():
-                raise self.source_gone(self._names[number], steps[0])
-        if not self._reads_ahead:
-            return list(zip(chosen, starts, strict=True))
-        batches = self._read(steps, chosen.ravel(), starts.ravel())
-        if self._wants_boundaries:
-            for batch in batches:
-                _ = batch.cu_seqlens
-        return list(batches)
-
-    def _read(self, steps: range, chosen: NDArray[np.intp], starts: Positions) -> list[Batch]:
-        tokens = gather(self._sources, chosen, starts, self._block_size + 1, self._dtype)
-        if len(steps) == 1:
-            return [Batch(steps[0], tokens, starts, chosen, self._sources, self._names)]
-        parts = zip(steps, *(np.split(array, len(steps)) for array in (tokens, starts, chosen)), strict=True)
-        # Copied, or a batch that is kept or pickled would take its whole run along.
-        return [Batch(step, rows.copy(), at, of, self._sources, self._names) for step, rows, at, of in parts]
+def source_gone(name: str, step: int) -> OutOfRangeError:
+    why = f"it drew from {name!r}, which this loader does not have"
+    return OutOfRangeError(
+        Code.OUT_OF_RANGE, f"step {step} cannot be given again", why, "add that source to the mixture"
+    )

@@ -1,4 +1,8 @@
-"""The shards of one split, numbered across its builds."""
+"""The shards of one split, and what they record about their documents.
+
+`Shards` numbers them across the source's builds, from meta.json alone. `ends_over` searches a shard's `.ends`
+for the documents under a window, and `Origins` reads its `.origins` and `.ids` for where each came from.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,12 @@ from tokbin.format.plan import Plan, read_checked, read_plan
 from tokbin.read.streams import Positions, Stream
 from tokbin.storage import Location
 
+PAGE = 4096  # ends read at a time
+
 
 class Shards:
+    """`tokens` and `documents` hold each shard's counts."""
+
     def __init__(self, source: Location, split: str, builds: list[PublishedBuild]) -> None:
         self.source, self.split, self.builds = source, split, builds
         self._firsts = [0, *accumulate(len(build.shards) for build in builds)]
@@ -36,15 +44,13 @@ class Shards:
         return records.sha256("".join([self.split, *map("".join, hashes)]).encode())[:16]
 
     def find(self, shard: int) -> tuple[PublishedBuild, int]:
+        """A shard's build, and its number in that build."""
         number = bisect_right(self._firsts, shard) - 1
         return self.builds[number], shard - self._firsts[number]
 
     def path(self, kind: str, shard: int) -> Location:
         build, index = self.find(shard)
         return self.source / build.name / names.split_file(self.split, build.shards[index], kind)
-
-
-PAGE = 4096  # ends read at a time
 
 
 def ends_over(shards: Shards, ends: Stream, shard: int, start: int, stop: int) -> tuple[int, Positions]:
@@ -79,10 +85,12 @@ class Origin:
     document: int
     id: str | None
     file: str | None
-    line: int | None  # or row, or place in the iterable; from 1
+    line: int | None  # or row, or number in the iterable; from 1
 
 
 class Origins:
+    """A shard stores one row for each run of consecutive records: its first document, file and place."""
+
     def __init__(self, shards: Shards) -> None:
         self._shards = shards
         self._plan = cache(self._read_plan)
@@ -103,10 +111,10 @@ class Origins:
         return Origin(self._shards.source.name, document, own_id, plan.path_of(file), place + 1)
 
     def _own_id(self, shard: int, index: int) -> str | None:
-        ends = _read(self._shards.path(names.ID_ENDS, shard), 8 * max(index - 1, 0), 8 * (index + 1))
+        ends = _read_ids(self._shards.path(names.ID_ENDS, shard), 8 * max(index - 1, 0), 8 * (index + 1))
         start, stop = [0, *np.frombuffer(ends, "<i8").tolist()][-2:]
         return (
-            _read(self._shards.path(names.IDS, shard), start, stop).decode(errors="replace")
+            _read_ids(self._shards.path(names.IDS, shard), start, stop).decode(errors="replace")
             if stop > start
             else None
         )
@@ -124,7 +132,7 @@ class Origins:
         return manifest, np.concatenate([first_run, np.frombuffer(stored, "<i8")]).reshape(-1, 3)
 
 
-def _read(path: Location, start: int, stop: int) -> bytes:
+def _read_ids(path: Location, start: int, stop: int) -> bytes:
     data = path.read_range(start, stop)[0] if start >= 0 and path.stat() else b""
     if len(data) != stop - start:
         raise damaged(path, "it lacks a document's id")

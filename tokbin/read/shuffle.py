@@ -31,15 +31,15 @@ def shuffled(draws: Words, sizes: Words, keys: Words, block: int) -> Words:
 
     With a block of more than one window, draws stay for a while within a few runs of adjacent windows.
     """
-    epochs, places = np.divmod(draws, sizes)
+    epochs, indexes = np.divmod(draws, sizes)
     keys = _derive(keys, epochs)
     if block == 1:
-        return permute(places, sizes, keys)
+        return permute(indexes, sizes, keys)
     block_size, group_size = np.uint64(block), np.uint64(block * BLOCKS_IN_GROUP)
-    groups, within = np.divmod(places, group_size)
+    groups, within = np.divmod(indexes, group_size)
     firsts = groups * group_size
-    places = firsts + permute(within, np.minimum(group_size, sizes - firsts), _derive(keys, groups + _ONE))
-    blocks, within = np.divmod(places, block_size)
+    indexes = firsts + permute(within, np.minimum(group_size, sizes - firsts), _derive(keys, groups + _ONE))
+    blocks, within = np.divmod(indexes, block_size)
     n_blocks = sizes // block_size
     is_full = blocks < n_blocks
     blocks[is_full] = permute(blocks[is_full], n_blocks[is_full], keys[is_full])
@@ -47,10 +47,10 @@ def shuffled(draws: Words, sizes: Words, keys: Words, block: int) -> Words:
     return (blocks * block_size + within + _mix(keys) % sizes) % sizes
 
 
-def permute(places: Words, sizes: Words, keys: Words) -> Words:
+def permute(indexes: Words, sizes: Words, keys: Words) -> Words:
     """A Feistel network over the next power of two, applied again until the result is below the size."""
     bits = np.maximum(np.frexp((sizes - _ONE).astype(np.float64))[1], FEWEST_BITS).astype(np.uint64)
-    result = _feistel(places, bits, keys)
+    result = _feistel(indexes, bits, keys)
     outside = (result >= sizes).nonzero()[0]
     while len(outside):
         result[outside] = _feistel(result[outside], bits[outside], keys[outside])

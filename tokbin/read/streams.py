@@ -63,10 +63,10 @@ class Stream:
             ranges[row], *rest = self._ranges(int(starts[row]), length)
             ranges += rest
             owners += [row] * len(rest)
-        pieces = self._files.read(ranges)
-        rows = pieces[: len(starts)]
-        for row, piece in zip(owners, pieces[len(starts) :], strict=True):
-            rows[row] = b"".join((rows[row], piece))
+        buffers = self._files.read(ranges)
+        rows = buffers[: len(starts)]
+        for row, buffer in zip(owners, buffers[len(starts) :], strict=True):
+            rows[row] = b"".join((rows[row], buffer))
         return rows
 
     def _ranges(self, start: int, length: int) -> list[tuple[int, int, int]]:

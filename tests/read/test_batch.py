@@ -1,20 +1,26 @@
 import numpy as np
 import pytest
-from support import documents
+from support import expected_ids, make_texts, write_jsonl
 
 import tokbin
 from tokbin import Loader
-from tokbin.read import shards
 
 
-@pytest.mark.parametrize("page", [2, 4096])
-@pytest.mark.parametrize("block_size", [5, 64, 3000])
-def test_boundaries_come_from_the_stored_ends(tmp_path, data, texts, tiny, monkeypatch, page, block_size):
-    monkeypatch.setattr(shards, "PAGE", page)
-    tokbin.build(tmp_path / "out", data, tiny, eos=False, shard_size="5K")
-    firsts = set(np.cumsum([0, *map(len, documents(tmp_path / "out"))]).tolist())
-    for batch in Loader(tokbin.read_source(tmp_path / "out"), block_size, 4, total_steps=10):
-        assert not batch.has_boundaries
+@pytest.fixture(scope="module", params=["5K", "1M"])
+def uneven(request, tmp_path_factory, tiny):
+    """A source, and where its documents start. In one shard, a guess at a document's number is far off."""
+    folder, texts = tmp_path_factory.mktemp("uneven"), ["a"] * 12_000 + make_texts(600) + ["b"] * 12_000
+    tokbin.build(
+        folder / "out", write_jsonl(folder / "a.jsonl", texts), tiny, eos=False, shard_size=request.param
+    )
+    lengths = map(len, expected_ids(tiny, texts, eos=None))
+    return tokbin.read_source(folder / "out"), set(np.cumsum([0, *lengths]).tolist())
+
+
+@pytest.mark.parametrize("block_size", [5, 64, 6000])
+def test_boundaries_come_from_the_stored_ends(uneven, block_size):
+    source, firsts = uneven
+    for batch in Loader(source, block_size, 4, total_steps=10):
         expected = []
         for start in batch.starts.tolist():
             for offset in range(block_size):

@@ -19,7 +19,7 @@ FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.
 FUZZ_CXX := clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
 FUZZ_SOURCES := $(filter-out %/binding.cpp %/binding_training.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
 
-.PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format lock
+.PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format docs lock
 
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -82,6 +82,9 @@ lint: $(VENV)/dev-installed
 format: $(VENV)/dev-installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: $(VENV)/dev-installed
+	$(BIN)/python scripts/generate_python_reference.py
 
 # Needs uv.
 lock:

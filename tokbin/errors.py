@@ -121,7 +121,24 @@ class Code(StrEnum):
 
 
 class TokbinError(Exception):
-    """Says what went wrong and where, why, and how to mend it."""
+    """The root of tokbin's errors. It says what went wrong and where, why, and how to mend it.
+
+    Test its class or its code, since the words may change between releases.
+
+    Attributes:
+        code: A string such as `"TB-501"`, which never takes a new meaning. See docs/errors.md.
+        what: What went wrong, and where.
+        why: The cause.
+        fix: What to do about it.
+        exit_code: The status with which a command ends on this error.
+
+    Example:
+        >>> try:
+        ...     tokbin.read_source("corpus")
+        ... except tokbin.TokbinError as error:
+        ...     print(error.code, error.to_dict()["type"], error.fix)
+        TB-501 FormatError name one of the sources in it: code, prose
+    """
 
     exit_code = 1
 
@@ -137,6 +154,7 @@ class TokbinError(Exception):
         return type(self), (self.code, self.what, self.why, self.fix)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the error as `--json` prints it: a dict of `type`, `code`, `what`, `why` and `fix`."""
         fields = {"code": self.code, "what": self.what, "why": self.why, "fix": self.fix}
         return {"type": type(self).__name__, **fields}
 
@@ -146,7 +164,7 @@ class ConfigError(TokbinError):
 
 
 class OutOfRangeError(ConfigError, IndexError):
-    """A position lies outside the data."""
+    """A position lies outside the data, or a step lies past a loader's `max_epochs`."""
 
 
 class DataError(TokbinError):
@@ -176,7 +194,7 @@ class CompatibilityError(TokbinError):
 
 
 class DependencyError(TokbinError, ImportError):
-    """An optional package is not installed."""
+    """An optional package is not installed. The error's `fix` is the command that installs it."""
 
     exit_code = 4
 
@@ -199,7 +217,23 @@ class DataQualityWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Issue:
-    """Something that the user should know, and that did not stop the work."""
+    """Something that the user should know, and that did not stop the work.
+
+    An `observer` is called with each as it arises, and a result keeps them in its `issues`.
+
+    Attributes:
+        code: A string such as `"TB-209"`. See docs/errors.md.
+        level: `"info"` for a remark, or `"warning"`. With `strict=True`, a warning stops the work.
+        message: What happened, in words.
+        count: How many records, files or the like it stands for.
+
+    Example:
+        >>> with open("data/code/cpython.jsonl", "a") as file:
+        ...     print("not JSON", file=file)
+        >>> result = tokbin.build("corpus/new", "data/code", "tokenizer.json")
+        >>> [(str(issue.code), issue.count) for issue in result.issues if issue.level == "warning"]
+        [('TB-209', 1)]
+    """
 
     code: Code
     level: Literal["info", "warning"]

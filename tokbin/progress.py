@@ -13,7 +13,20 @@ Stage: TypeAlias = Literal["working", "summing", "merging"]
 
 @dataclass(frozen=True)
 class Progress:
-    """Training a vocabulary has two further stages. In "merging", both numbers count merges."""
+    """How far a long operation has come. An `observer` is called with one from time to time.
+
+    Attributes:
+        done_bytes: The bytes that are done. In the stage `"merging"`, this counts merges.
+        total_bytes: The bytes, or the merges, that there are in all.
+        stage: `"working"`. Training a vocabulary goes on to `"summing"` and `"merging"`.
+
+    Example:
+        >>> events = []
+        >>> result = tokbin.build("corpus/new", "data/code", "tokenizer.json", observer=events.append)
+        >>> last = [event for event in events if isinstance(event, tokbin.Progress)][-1]
+        >>> last.done_bytes / last.total_bytes
+        1.0
+    """
 
     done_bytes: int
     total_bytes: int

@@ -22,7 +22,21 @@ with needs_extra("torch", "tokbin.adapters.torch"):
 
 
 class WindowDataset(Dataset[torch.Tensor]):
-    """Item i is the block_size tokens that start at i * stride. By default windows do not overlap."""
+    """A map-style dataset whose item i is the window of a source that starts at token `i * stride`.
+
+    Tokens at the end that do not fill a window are left out.
+
+    Args:
+        source: A `Source`, or the path of one, whose train split is then opened.
+        block_size: The tokens in an item. Ask for one more than the model takes, to have the targets too.
+        stride: The tokens from one window's start to the next. By default it is `block_size`, so that
+            windows do not overlap.
+
+    Example:
+        >>> from tokbin.adapters.torch import WindowDataset
+        >>> WindowDataset("corpus/prose", 257, stride=256)[0].shape
+        torch.Size([257])
+    """
 
     def __init__(self, source: Source | PathLike, block_size: int, *, stride: int | None = None) -> None:
         self.source = source if isinstance(source, Source) else Source(source)
@@ -38,7 +52,22 @@ class WindowDataset(Dataset[torch.Tensor]):
 
 
 class MixtureDataset(Dataset[torch.Tensor]):
-    """Item i is a window drawn with replacement, and depends on the seed and i alone."""
+    """A map-style dataset whose item i is a window of a mixture, drawn with replacement.
+
+    An item depends on the seed and on i alone, so every epoch of a `DataLoader` has the same windows.
+
+    Args:
+        mixture: The `Mixture` to draw from.
+        block_size: The tokens in an item. Ask for one more than the model takes, to have the targets too.
+        length: The number of items.
+        seed: Chooses the windows.
+
+    Example:
+        >>> from tokbin.adapters.torch import MixtureDataset
+        >>> dataset = MixtureDataset(tokbin.Mixture.from_config("corpus"), 257, length=1000)
+        >>> len(dataset), dataset[0].shape
+        (1000, torch.Size([257]))
+    """
 
     def __init__(self, mixture: Mixture, block_size: int, *, length: int, seed: int = 0) -> None:
         self.mixture, self.block_size = mixture, whole("block_size", block_size, 1)
@@ -55,11 +84,24 @@ class MixtureDataset(Dataset[torch.Tensor]):
 
 
 class LoaderDataset(IterableDataset[dict[str, Any]]):
-    """A Loader's batches, from its present step on, for `DataLoader(dataset, batch_size=None)`.
+    """An iterable dataset of a loader's batches, for your own `DataLoader(dataset, batch_size=None)`.
 
-    Workers take turns by step, so any number of them keeps the order. An item is a dict of `step`, `inputs`,
-    `targets` and `sources`; with `boundaries`, also of `positions`, `cu_seqlens` and `max_seqlen`.
-    A second pass starts over if the loader does not shuffle, and otherwise never repeats.
+    It begins at the loader's present step. Workers take turns by step, so any number of them keeps the order.
+    The loader cannot know what they have handed out, so save `loader.state_dict(item["step"] + 1)`.
+
+    A second pass starts over if the loader does not shuffle. If it does, the pass goes on where the first
+    stopped, or with workers raises `CompatibilityError`.
+
+    Args:
+        loader: The `Loader` whose batches to give.
+        boundaries: As for `batches`, which gives the same items.
+
+    Example:
+        >>> from torch.utils.data import DataLoader
+        >>> from tokbin.adapters.torch import LoaderDataset
+        >>> loader = tokbin.Loader(tokbin.read_source("corpus/prose"), 256, 8, total_steps=3)
+        >>> [item["step"] for item in DataLoader(LoaderDataset(loader), batch_size=None)]
+        [0, 1, 2]
     """
 
     def __init__(self, loader: Loader, *, boundaries: bool = False) -> None:
@@ -95,11 +137,36 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
         return {**vars(self), "_own_copy": None}
 
     def state_dict(self) -> dict[str, Any]:
-        """torchdata's StatefulDataLoader calls this in each worker."""
+        """Return this worker's state. torchdata's `StatefulDataLoader` calls this in each worker.
+
+        Unlike the loader's own state, that of several workers resumes only with the same worker count,
+        weights, schedule and batch size.
+
+        Example:
+            >>> from tokbin.adapters.torch import LoaderDataset
+            >>> dataset = LoaderDataset(tokbin.Loader(tokbin.read_source("corpus/prose"), 256, 8))
+            >>> item = next(iter(dataset))
+            >>> dataset.state_dict()["loader"]["step"]
+            1
+        """
         loader = self._own_copy or self._loader
         return self._saved or {"loader": loader.state_dict(loader.step), "settings": loader.settings_hash}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next pass go on from a saved state. torchdata's `StatefulDataLoader` calls this.
+
+        Args:
+            state: What `LoaderDataset.state_dict` gave.
+
+        Example:
+            >>> from tokbin.adapters.torch import LoaderDataset
+            >>> prose = tokbin.read_source("corpus/prose")
+            >>> first, second = (LoaderDataset(tokbin.Loader(prose, 256, 8)) for _ in range(2))
+            >>> item = next(iter(first))
+            >>> second.load_state_dict(first.state_dict())
+            >>> next(iter(second))["step"]
+            1
+        """
         self._saved = state
 
     def _items(self, own_copy: Loader, stride: int) -> Iterator[dict[str, Any]]:
@@ -109,7 +176,27 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
 
 
 def batches(loader: Loader, *, boundaries: bool = False, **options: Any) -> Iterator[dict[str, Any]]:
-    """Iterates a DataLoader with these options, and keeps `loader.state_dict()` at what was consumed."""
+    """Iterate over a loader's batches as tensors, through a `DataLoader`.
+
+    Any number of workers keeps the loader's order, and `loader.state_dict()` stays at what was consumed.
+
+    Args:
+        loader: The `Loader` whose batches to give, from its present step on.
+        boundaries: Whether an item also has `positions`, `cu_seqlens` and `max_seqlen`, as a `Batch` does.
+        **options: Those of `DataLoader`, such as `num_workers` and `pin_memory`. Leave out `batch_size` and
+            `in_order`, since the loader makes the batches and their order.
+
+    Yields:
+        A dict of `step`, `inputs`, `targets` and `sources`. The ids are int64 tensors.
+
+    Example:
+        >>> from tokbin.adapters.torch import batches
+        >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), 256, 8, total_steps=2)
+        >>> for item in batches(loader):
+        ...     print(item["inputs"].shape, loader.state_dict()["step"])
+        torch.Size([8, 256]) 1
+        torch.Size([8, 256]) 2
+    """
     for name, needed in {"batch_size": None, "in_order": True}.items():
         if options.pop(name, needed) != needed:
             raise bad_argument(name, "given", "left out: the Loader makes the batches and their order")

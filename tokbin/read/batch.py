@@ -18,9 +18,27 @@ from tokbin.storage import concurrently
 
 @dataclass(eq=False)
 class Batch:
+    """One rank's rows of one step, as a `Loader` gives them.
+
+    Ids have the stored type, uint16 or uint32, so convert them for an embedding layer. The documents' ends
+    are read only when `positions`, `cu_seqlens` or `max_seqlen` is asked for.
+
+    Attributes:
+        step: The step's number, from 0.
+        tokens: The ids, of shape `(rows, block_size + 1)`.
+        starts: The position of each row's first token in its source.
+
+    Example:
+        >>> batch = tokbin.Loader(tokbin.read_source("corpus/code"), block_size=256, batch_size=2).batch(0)
+        >>> batch.tokens.shape, batch.inputs.shape, batch.sources
+        ((2, 257), (2, 256), ['code', 'code'])
+        >>> batch.origins(row=0)[0].file
+        '.../data/code/cpython.jsonl'
+    """
+
     step: int
-    tokens: Tokens  # (rows, block_size + 1)
-    starts: Positions  # of each row, in its source
+    tokens: Tokens
+    starts: Positions
     _chosen: NDArray[np.intp] = field(repr=False)
     _sources: Sequence[Source] = field(repr=False)
     _names: Sequence[str] = field(repr=False)
@@ -29,10 +47,12 @@ class Batch:
 
     @property
     def inputs(self) -> Tokens:
+        """A view of `tokens` without its last column."""
         return self.tokens[:, :-1]
 
     @property
     def targets(self) -> Tokens:
+        """A view of `tokens` without its first column: the token that follows each input."""
         return self.tokens[:, 1:]
 
     @property
@@ -47,7 +67,10 @@ class Batch:
 
     @property
     def cu_seqlens(self) -> NDArray[np.int32]:
-        """0, then where each document or row ends in the flattened inputs."""
+        """0, then where each document or row ends in the flattened `inputs`.
+
+        It is int32, as FlashAttention's varlen call takes it.
+        """
         if self._cu_seqlens is None:
             n_rows, width = self.inputs.shape
 
@@ -62,16 +85,21 @@ class Batch:
 
     @property
     def max_seqlen(self) -> int:
+        """The length of the longest sequence in `cu_seqlens`."""
         return int(np.diff(self.cu_seqlens).max())
 
     @property
     def positions(self) -> Positions:
-        """Shaped like the inputs. They start again from 0 with each document and each row."""
+        """Position ids: int64, shaped like `inputs`, and from 0 again at each document and each row."""
         firsts = np.repeat(self.cu_seqlens[:-1], np.diff(self.cu_seqlens))
         return (np.arange(len(firsts), dtype=np.int64) - firsts).reshape(self.inputs.shape)
 
     def origins(self, row: int) -> list[Origin]:
-        """The documents in a row of `tokens`."""
+        """Return the `Origin` of each document in a row of `tokens`.
+
+        Args:
+            row: Counted among this rank's rows, whereas `Loader.origins` counts in the global batch.
+        """
         row = whole("row", row, -len(self.tokens), len(self.tokens) - 1)
         return origins_in(self._sources[self._chosen[row]], int(self.starts[row]), self.tokens.shape[1])
 

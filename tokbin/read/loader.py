@@ -25,16 +25,46 @@ MOST_ROWS = 1 << 62
 
 
 class Loader:
-    """Window k of a source starts at token k * block_size and holds block_size + 1 tokens.
+    """Batches for a trainer, in an order that is the same at any world size and resumes exactly.
 
-    `batch_size` is global, and each rank gets a contiguous slice. `rank` and `world_size` default to
-    torchrun's variables. `schedule` maps steps to the weights that hold from then on. `shuffle_block`
-    keeps that many adjacent windows close in the order, so that remote reads are large. Iteration ends at
-    `total_steps`, if given. `prefetch_bytes` bounds what is read ahead from sources that are not mapped.
-    `state` is loaded at once, so that `max_epochs` is judged on the resumed run.
+    Iterating gives a `Batch` for each step from `step` on, and never ends unless `total_steps` is given.
+    Window k of a source starts at token `k * block_size` and holds `block_size + 1` tokens. Each source gives
+    every window once, and then starts a new epoch in a new order.
+
+    Args:
+        data: A `Source` or a `Mixture`.
+        block_size: The tokens in a row of `Batch.inputs`.
+        batch_size: The rows in a step, over all ranks. It must be a multiple of the world size, and each
+            rank gets a contiguous slice.
+        seed: Chooses the order. It must be the same on every rank.
+        rank, world_size: By default, torchrun's `RANK` and `WORLD_SIZE`, or else 0 and 1. With tensor or
+            pipeline parallelism, pass the data-parallel ones.
+        shuffle: `False` gives each source's windows in order, for evaluation.
+        shuffle_block: Keeps this many adjacent windows close in the order, so that reads from S3 are large.
+            See docs/reading.md#from-s3.
+        schedule: `{step: weights}`, the weights that hold from each step on. They may name any source of the
+            mixture's corpus.
+        total_steps: The step at which iteration ends. It counts from step 0, in a resumed run too.
+        max_epochs: Taking a source past this many epochs raises `OutOfRangeError`: at once if `total_steps`
+            is given, and otherwise at that step.
+        prefetch_bytes: About how much memory to use for reading ahead, from S3 or with `mmap=False`. With 0,
+            nothing is read ahead.
+        state: A saved state to resume from. Unlike `Loader.load_state_dict`, this comes before `max_epochs`
+            is checked, so that it is judged on the resumed run.
+
+    Attributes:
+        step: The next step to be consumed.
+        rank, world_size: This process's number among the ranks, and how many there are.
+
+    Example:
+        >>> mix = tokbin.Mixture.from_config("corpus")
+        >>> for batch in tokbin.Loader(mix, block_size=256, batch_size=8, total_steps=2):
+        ...     print(batch.step, batch.inputs.shape, batch.targets.shape)
+        0 (8, 256) (8, 256)
+        1 (8, 256) (8, 256)
     """
 
-    step: int  # the next to be consumed
+    step: int
     is_lent: bool  # to a dataset, whose workers consume batches without this object's knowing
     _epoch_limit: int
     _reader: RankReader | None
@@ -101,7 +131,18 @@ class Loader:
         return {**vars(self), "_reader": None}
 
     def batch(self, step: SupportsIndex) -> Batch:
-        """This rank's rows of any step, which then counts as the last one consumed."""
+        """Return this rank's rows of any step.
+
+        That step then counts as the last one consumed, so iteration and `Loader.state_dict` go on after it.
+
+        Args:
+            step: Counted from 0. It may lie before or after the current step.
+
+        Example:
+            >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), block_size=256, batch_size=8)
+            >>> loader.batch(41_000).tokens.shape, loader.step
+            ((8, 257), 41001)
+        """
         step = self._checked_step(step)
         if self._reader is None:
             end = min(self._epoch_limit, MOST_ROWS if self.total_steps is None else self.total_steps)
@@ -116,7 +157,17 @@ class Loader:
         return batch
 
     def origins(self, step: SupportsIndex, row: SupportsIndex) -> list[Origin]:
-        """The documents and input files behind a row of the global batch, whichever rank had it."""
+        """Return the `Origin` of each document in a row of any step, without moving the run.
+
+        Args:
+            step: Counted from 0.
+            row: Counted from 0 in the global batch, whichever rank had it.
+
+        Example:
+            >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), block_size=256, batch_size=8)
+            >>> loader.origins(step=41_000, row=3)
+            [Origin(source=..., document=..., id=..., file=..., line=...)]
+        """
         step, row = self._checked_step(step), whole("row", row, 0)
         if row >= (size := self._order.phases[self._order.phase_at(step)].batch_size):
             raise bad_argument("row", row, f"less than the step's batch size, {size}")
@@ -127,13 +178,31 @@ class Loader:
         return origins_in(self._sources[name], int(window) * self.block_size, self.block_size + 1)
 
     def epochs(self, tokens: float) -> dict[str, float]:
-        """How many epochs of each source a budget of tokens means, counted from step 0 over all ranks."""
+        """Return how many epochs of each source a budget of tokens means, by the source's name.
+
+        Args:
+            tokens: The budget, counted from step 0 and over all ranks.
+
+        Example:
+            >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), block_size=256, batch_size=8)
+            >>> loader.epochs(tokens=1e6)
+            {'prose': 2.9..., 'code': 1.7...}
+        """
         if not (isinstance(tokens, numbers.Real) and 0 <= tokens < MOST_ROWS):
             raise bad_argument("tokens", tokens, "a number, 0 or more")
         return self._epochs_of(self._order.counts(*self._order.step_of(math.ceil(tokens / self.block_size))))
 
     def steps_for(self, epochs: float = 1) -> int:
-        """The most steps that take no source past this many epochs."""
+        """Return the most steps, counted from step 0, that take no source past a number of epochs.
+
+        Args:
+            epochs: The limit, which may be a fraction. With 1, no window is repeated.
+
+        Example:
+            >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), block_size=256, batch_size=8)
+            >>> loader.steps_for(epochs=1)
+            164
+        """
         epochs = positive("epochs", epochs)
 
         def is_past(step: int) -> bool:
@@ -142,7 +211,20 @@ class Loader:
         return bisect_left(range(self._last_step), True, key=is_past) - 1
 
     def state_dict(self, step: SupportsIndex | None = None) -> dict[str, Any]:
-        """Small JSON, the same on every rank. `step` is the next to run; by default, `self.step`."""
+        """Return the state to save in a checkpoint: a small dict of JSON values, the same on every rank.
+
+        It counts the batches that were handed out, and not those read ahead.
+
+        Args:
+            step: The next step to run; by default, the loader's own `step`. It is required while a
+                `LoaderDataset` reads for this loader, which then cannot know what was consumed.
+
+        Example:
+            >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), block_size=256, batch_size=8)
+            >>> batch = next(iter(loader))
+            >>> loader.state_dict()["step"]
+            1
+        """
         if step is None and self.is_lent:
             why = "a LoaderDataset reads for it, perhaps in other processes"
             fix = 'pass step=item["step"] + 1 for the last item used, or iterate with adapters.torch.batches'
@@ -150,7 +232,25 @@ class Loader:
         return self._state.to_dict(self.step if step is None else whole("step", step, 0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """From the saved step on, this loader's own weights, batch size and world size hold."""
+        """Go on from a saved state.
+
+        From the saved step on, this loader's own sources, weights, batch size and world size hold, and each
+        source goes on from where it stopped.
+
+        Args:
+            state: What `Loader.state_dict` gave.
+
+        Raises:
+            CompatibilityError: The state has another block size, seed or shuffle setting, or a source now
+                holds other data.
+
+        Example:
+            >>> loader = tokbin.Loader(tokbin.Mixture.from_config("corpus"), block_size=256, batch_size=8)
+            >>> resumed = tokbin.Loader(tokbin.Mixture("corpus", {"code": 1}), block_size=256, batch_size=16)
+            >>> resumed.load_state_dict(loader.state_dict(step=100))
+            >>> next(iter(resumed)).step
+            100
+        """
         self._adopt(self._initial.resumed_from(state))
         self.n_loads += 1
 

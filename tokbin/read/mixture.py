@@ -18,7 +18,33 @@ from tokbin.storage import PathLike, locate
 
 
 class Mixture:
-    """A weight is a share of the windows drawn. Sources with a weight of 0 are left out."""
+    """Several sources of one corpus, each with a weight.
+
+    A weight is a share of the windows drawn, whatever the source's size, so a small source with a large
+    weight is repeated. `Loader.epochs` says how often.
+
+    Args:
+        root: The corpus's folder.
+        weights: Each source's name and weight. Only their ratios matter, and 0 leaves a source out.
+        split: The split to open in each source.
+        mmap: As for `Source`.
+
+    Attributes:
+        root, split: What was opened.
+        names: The sources' names, in the order given.
+        weights: Their shares, which add up to 1.
+        sources: Each one's `Source`.
+        dtype: The widest of their id types, which is that of a batch.
+
+    Raises:
+        ConfigError: A weight is not valid, or the corpus has no source of that name.
+        CompatibilityError: The sources differ in their tokenizer, BOS or EOS.
+
+    Example:
+        >>> mix = tokbin.Mixture("corpus", {"prose": 3, "code": 1})
+        >>> mix.names, mix.weights
+        (('prose', 'code'), (0.75, 0.25))
+    """
 
     def __init__(
         self, root: PathLike, weights: Mapping[str, float], *, split: str = "train", mmap: bool = True
@@ -42,7 +68,18 @@ class Mixture:
         split: str = "train",
         mmap: bool = True,
     ) -> Mixture:
-        """With the weights in the corpus's mix.json, unless others are given."""
+        """Open a corpus with the weights in its mix.json.
+
+        Args:
+            root: The corpus's folder.
+            weights: Weights to use instead, in which case mix.json is not read.
+            split: The split to open in each source.
+            mmap: As for `Source`.
+
+        Example:
+            >>> tokbin.Mixture.from_config("corpus")
+            <Mixture corpus train: prose 0.75, code 0.25>
+        """
         return cls(root, read_mix(locate(root)) if weights is None else weights, split=split, mmap=mmap)
 
     def __repr__(self) -> str:
@@ -52,7 +89,18 @@ class Mixture:
         return f"<Mixture {self.root} {self.split}: {shares}>"
 
     def open(self, name: str) -> Source:
-        """Any source of the corpus, provided that its ids mean the same as the mixture's."""
+        """Return any source of the corpus, without adding it to the mixture.
+
+        Args:
+            name: The source's name.
+
+        Raises:
+            CompatibilityError: Its ids do not mean the same as the mixture's.
+
+        Example:
+            >>> tokbin.Mixture("corpus", {"prose": 1}).open("code").name
+            'code'
+        """
         if name in self.names[: len(self.sources)]:
             return self.sources[self.names.index(name)]
         try:
@@ -74,7 +122,20 @@ class Mixture:
         return generator(rng).choice(len(self.sources), size=whole("n", n, 0), p=self.weights)
 
     def batch(self, batch_size: SupportsIndex, block_size: SupportsIndex, rng: np.random.Generator) -> Tokens:
-        """Shape (batch_size, block_size), drawn with replacement. `Loader` draws without."""
+        """Return random windows, as an array of shape `(batch_size, block_size)`.
+
+        Each row's source is drawn by weight, and its start evenly and with replacement. `Loader` draws
+        without replacement, and can be resumed.
+
+        Args:
+            batch_size: The number of windows.
+            block_size: The tokens in each. Ask for one more than the model takes, for the targets.
+            rng: The numpy `Generator` that draws them.
+
+        Example:
+            >>> tokbin.Mixture.from_config("corpus").batch(4, 257, np.random.default_rng(0)).shape
+            (4, 257)
+        """
         block_size = whole("block_size", block_size, 1)
         for source in self.sources:
             source.check_holds(block_size)  # now, and not on the step that first draws a rare source

@@ -81,11 +81,25 @@ def ends_over(shards: Shards, ends: Stream, shard: int, start: int, stop: int) -
 
 @dataclass(frozen=True)
 class Origin:
+    """Where a stored document came from.
+
+    Attributes:
+        source: The source's name.
+        document: The document's number in its split, from 0.
+        id: Its id, as `Source.id_of_doc` gives it.
+        file: The input file's path when the source was built, or `None` if it was written from Python.
+        line: Its line or row in that file, or its number among the items given from Python. It counts from 1.
+
+    Example:
+        >>> tokbin.read_source("corpus/code").origin(2)
+        Origin(source='code', document=2, id='cpython.jsonl:2', file='.../cpython.jsonl', line=3)
+    """
+
     source: str
     document: int
     id: str | None
     file: str | None
-    line: int | None  # or row, or number in the iterable; from 1
+    line: int | None
 
 
 class Origins:

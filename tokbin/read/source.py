@@ -21,9 +21,32 @@ Tokens = NDArray[np.unsignedinteger[Any]]
 
 
 class Source:
-    """Opening reads meta.json alone. What is read comes back as a new array, never as a view of a file.
+    """One split of a source, as one long array of token ids.
 
-    `mmap=False` reads local files with pread, which suits network file systems and keeps RSS flat.
+    `len(source)` counts its tokens, and it takes an index or a slice, across its shards. What is read comes
+    back as a new array, never as a view of a file. Opening reads meta.json alone, so a missing or short shard
+    raises `IntegrityError` only when it is first read. A source pickles as its path, and unpickling fails if
+    the data has changed meanwhile.
+
+    Args:
+        path: The source's folder, on disk or on S3.
+        split: Which split to open, such as `"valid"`.
+        mmap: Whether to map local files into memory. `False` reads them with pread, which suits a network
+            file system and keeps RSS flat.
+
+    Attributes:
+        path: The folder that was opened.
+        name: That folder's name, which is the source's name in its corpus.
+        split: The split that was opened.
+        dtype: The numpy type of its ids, uint16 or uint32.
+        meta: Its meta.json, with `vocab_size`, `eos_id`, `bos_id` and `splits`. See docs/format.md#metajson.
+
+    Example:
+        >>> prose = tokbin.Source("corpus/prose")
+        >>> prose[1000:1256].shape, prose.dtype
+        ((256,), dtype('uint16'))
+        >>> prose[-1] == prose.meta.eos_id
+        True
     """
 
     def __init__(self, path: PathLike, split: str = "train", *, mmap: bool = True) -> None:
@@ -55,15 +78,21 @@ class Source:
 
     @property
     def n_docs(self) -> int:
+        """The number of documents in the split."""
         return len(self._ends)
 
     @property
     def n_shards(self) -> int:
+        """The number of shards that hold documents of the split."""
         return int(np.count_nonzero(self._shards.documents))
 
     @property
     def fingerprint(self) -> str:
-        """Equal for copies of the same data, wherever they lie."""
+        """A short hash by which a saved `Loader` state knows the source.
+
+        It is equal for the same tokens and document boundaries, however they were built or sharded. A source
+        built by 0.2.0 is known by its files instead.
+        """
         return self._shards.fingerprint
 
     @overload
@@ -80,11 +109,35 @@ class Source:
         return self.stream.read(low, high - low + 1)[:: positions.step]
 
     def window(self, start: SupportsIndex, length: SupportsIndex) -> Tokens:
-        """Unlike a slice, it is an error for a window to pass the end."""
+        """Return `length` tokens from `start` on. Unlike a slice, a window is never cut short.
+
+        Args:
+            start: The first token's position in the split, 0 or more.
+            length: The number of tokens.
+
+        Raises:
+            OutOfRangeError: The window passes the end of the split.
+
+        Example:
+            >>> tokbin.read_source("corpus/prose").window(1000, 256).shape
+            (256,)
+        """
         return self.stream.read(*self._checked_window(start, length))
 
     def sample_windows(self, n: SupportsIndex, block_size: SupportsIndex, rng: np.random.Generator) -> Tokens:
-        """Shape (n, block_size), from starts drawn evenly and with replacement."""
+        """Return random windows, as an array of shape `(n, block_size)`.
+
+        Their starts are drawn evenly and with replacement, so they may overlap. `Loader` draws without.
+
+        Args:
+            n: The number of windows.
+            block_size: The tokens in each.
+            rng: The numpy `Generator` that draws them.
+
+        Example:
+            >>> tokbin.read_source("corpus/prose").sample_windows(4, 256, np.random.default_rng(0)).shape
+            (4, 256)
+        """
         block_size = whole("block_size", block_size, 1)
         return self.stream.windows(self.draw_starts(whole("n", n, 0), block_size, rng), block_size)
 
@@ -99,7 +152,16 @@ class Source:
             raise OutOfRangeError(Code.OUT_OF_RANGE, what, why, "use a smaller block_size, or more data")
 
     def doc(self, i: SupportsIndex) -> Tokens:
-        """Document i, with its BOS and EOS."""
+        """Return a document's ids, with the BOS and EOS that were stored with it.
+
+        Args:
+            i: The document's number in the split, from 0. A negative one counts from the end.
+
+        Example:
+            >>> ids = tokbin.read_source("corpus/prose").doc(0)
+            >>> tokbin.Tokenizer.load("tokenizer.json").decode(ids[-10:])
+            '...<|endoftext|>'
+        """
         i, shard, index = self._find_document(i)
         start, stop = self._ends.read(i - 1, 2).tolist() if index else (0, *self._ends.read(i, 1).tolist())
         if not 0 <= start <= stop <= self._shards.tokens[shard]:
@@ -107,15 +169,50 @@ class Source:
         return self.stream.read(int(self.stream.starts[shard]) + start, stop - start)
 
     def origin(self, i: SupportsIndex) -> Origin:
-        """The input file and line that document i came from."""
+        """Return the input file and the line that a document came from.
+
+        Args:
+            i: The document's number in the split, from 0. A negative one counts from the end.
+
+        Example:
+            >>> origin = tokbin.read_source("corpus/code").origin(2)
+            >>> origin.file, origin.line
+            ('.../data/code/cpython.jsonl', 3)
+        """
         return self._origins.of(*self._find_document(i))
 
     def id_of_doc(self, i: SupportsIndex) -> str | None:
-        """Its own id; or else, for a document from a file, "relative/path:line" with lines from 0."""
+        """Return the id that a document was stored with, or else one made from its input file.
+
+        A made id is `"relative/path:line"`, or the path alone for a file that is one document. Its lines
+        count from 0, but `Origin.line` from 1. A document written from Python with no id gives `None`.
+
+        Args:
+            i: The document's number in the split, from 0. A negative one counts from the end.
+
+        Example:
+            >>> tokbin.read_source("corpus/code").id_of_doc(2)
+            'cpython.jsonl:2'
+        """
         return self.origin(i).id
 
     def docs_in(self, start: SupportsIndex, length: SupportsIndex) -> tuple[range, Positions]:
-        """The documents that a window touches, and where each ends, counted from the window's start."""
+        """Return the documents that a window touches, and where each of them ends.
+
+        Args:
+            start: The position of the window's first token in the split.
+            length: The tokens in the window.
+
+        Returns:
+            A range of document numbers, and an array of their ends, counted from the window's start. The last
+            end may lie past the window.
+
+        Example:
+            >>> prose = tokbin.read_source("corpus/prose")
+            >>> documents, ends = prose.docs_in(len(prose.doc(0)) - 5, 8)
+            >>> documents, int(ends[0])
+            (range(0, 2), 5)
+        """
         start, length = self._checked_window(start, length)
         documents, parts = [], [np.zeros(0, np.int64)]
         for shard, first, stop in self.stream.spans(start, length):
@@ -148,6 +245,22 @@ class Source:
 
 
 def read_source(path: PathLike, split: str = "train", *, mmap: bool = True) -> Source:
+    """Open one split of a source. This is the same as calling `Source`.
+
+    Args:
+        path: The source's folder, on disk or on S3.
+        split: Which split to open, such as `"valid"`.
+        mmap: Whether to map local files into memory. `False` reads them with pread, which suits a network
+            file system and keeps RSS flat.
+
+    Raises:
+        FormatError: The path does not hold a finished source that this release reads.
+        ConfigError: The source has no such split.
+
+    Example:
+        >>> tokbin.read_source("corpus/prose")
+        <Source corpus/prose train: ... tokens, ... documents>
+    """
     return Source(path, split, mmap=mmap)
 
 

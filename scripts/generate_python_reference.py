@@ -153,7 +153,7 @@ def public_names() -> dict[str, object]:
         and getattr(value := getattr(module, name), "__module__", "").startswith(module.__name__)
     }
     for function in list(filter(inspect.isfunction, values.values())):
-        for word in re.findall(r"\w+", returned(function)):
+        for word in re.findall(r"\b[A-Z]\w+", returned(function)):
             if dataclasses.is_dataclass(result := inspect.unwrap(function).__globals__.get(word)):
                 values[word] = result
     return values

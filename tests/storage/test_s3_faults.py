@@ -9,7 +9,7 @@ from support import documents, expected_ids, fails, make_texts, shard_hashes, up
 import tokbin
 from tokbin import ExecutionError, ResumeError, StorageError
 from tokbin.errors import Code
-from tokbin.storage import locate, s3_reader
+from tokbin.storage import locate, s3_files
 
 COMPLETE = r"^POST .*\?uploadId="
 PUT_META = r"^PUT .*/meta\.json"
@@ -44,7 +44,7 @@ def test_random_faults_change_no_byte(s3, proxy, data, texts, tiny, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_read_goes_on_from_where_it_broke_off(bucket, proxy, tiny, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(s3_reader, "BUFFER_BYTES", 8192)  # holds the head that tells a file's kind
+    monkeypatch.setattr(s3_files, "BUFFER_BYTES", 8192)  # holds the head that tells a file's kind
     texts = make_texts(800)
     upload(write_jsonl(tmp_path / "in/a.jsonl", texts).parent, f"{bucket}/in")
     proxy.script("short-body", "^GET .*/a.jsonl", times=1)

@@ -7,7 +7,7 @@ from support import documents, expected_ids, upload, write_jsonl
 
 import tokbin
 from tokbin.storage import concurrently, locate
-from tokbin.storage.s3_listing import list_objects
+from tokbin.storage.s3 import list_objects
 
 ODD_NAMES = ["a b", "a+b", "a%20b", "a&b=c?d#e", "naïve", "雨の日 +/🙂"]
 

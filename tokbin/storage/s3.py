@@ -1,20 +1,22 @@
-"""Objects on S3 or a compatible store."""
+"""Objects on S3 or a compatible store: the `Location`, and how it lists keys."""
 
 from __future__ import annotations
 
 import io
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 from botocore.exceptions import ClientError
 from urllib3.exceptions import HTTPError
 
 from tokbin.errors import MissingFileError, bad_argument
 from tokbin.storage.base import (
+    CONCURRENT_CALLS,
     Entry,
     Location,
     PendingFile,
@@ -22,11 +24,8 @@ from tokbin.storage.base import (
     concurrently,
     without_password,
 )
-from tokbin.storage.s3_client import Store
-from tokbin.storage.s3_errors import NETWORK_ERRORS, error_code, explained
-from tokbin.storage.s3_listing import list_folders, list_objects
-from tokbin.storage.s3_reader import ObjectReader
-from tokbin.storage.s3_upload import Upload, body
+from tokbin.storage.s3_client import NETWORK_ERRORS, Store, error_code, explained
+from tokbin.storage.s3_files import ObjectReader, Upload, body
 
 BODY_ATTEMPTS = 6
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
@@ -203,3 +202,60 @@ class S3Path(Location):
             answer["Body"].close()
             raise changed_while_read(self)
         return answer
+
+
+# Listing. One prefix's pages come one after another, so a big listing goes by its folders at once.
+
+Item: TypeAlias = dict[str, Any]
+Query: TypeAlias = dict[str, str]
+ListCall: TypeAlias = Callable[..., dict[str, Any]]
+
+# A folder costs a request. Where a page spans more of them than this, going on page by page is faster.
+MOST_FOLDERS_A_PAGE = CONCURRENT_CALLS // 2
+
+
+def list_objects(call: ListCall, prefix: str, most_slashes: int | None) -> Iterator[Item]:
+    """In no set order, and without folder markers. A listing that fits one page takes one request."""
+
+    def is_in_reach(key: str) -> bool:
+        return most_slashes is None or key.count("/") <= most_slashes
+
+    def first_query(prefix: str) -> Query:
+        return {"Prefix": prefix} if is_in_reach(prefix + "/") else {"Prefix": prefix, "Delimiter": "/"}
+
+    waiting = [first_query(prefix)]
+    running: set[Future[tuple[list[Item], list[str], list[Query]]]] = set()
+    pool = ThreadPoolExecutor(CONCURRENT_CALLS)
+    try:
+        while waiting or running:
+            while waiting and len(running) < CONCURRENT_CALLS:
+                running.add(pool.submit(_page, call, waiting.pop()))
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for page in done:
+                items, folders, queries = page.result()
+                waiting += [first_query(folder) for folder in folders if is_in_reach(folder)] + queries
+                yield from (item for item in items if is_in_reach(item["Key"]) and item["Key"][-1] != "/")
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def list_folders(call: ListCall, prefix: str) -> Iterator[str]:
+    queries = [{"Prefix": prefix, "Delimiter": "/"}]
+    while queries:
+        _, folders, queries = _page(call, queries[0])
+        yield from folders
+
+
+def _page(call: ListCall, query: Query) -> tuple[list[Item], list[str], list[Query]]:
+    """The page's objects and folders, and the query that goes on from it, if one must."""
+    page = call(**query)
+    items = page.get("Contents", [])
+    folders = [folder["Prefix"] for folder in page.get("CommonPrefixes", ())]
+    if not page.get("IsTruncated"):
+        return items, folders, []
+    if query.keys() == {"Prefix"}:
+        names = (item["Key"][len(query["Prefix"]) :] for item in items)
+        if 0 < len({name.partition("/")[0] for name in names if "/" in name}) <= MOST_FOLDERS_A_PAGE:
+            # Begun anew, since going on from the last key would trust each store's order of keys.
+            return [], [], [query | {"Delimiter": "/"}]
+    return items, folders, [query | {"ContinuationToken": page["NextContinuationToken"]}]

@@ -1,33 +1,83 @@
-"""Writing one S3 object, its parts sent while the next are still being made.
-
-smart_open's writer is not used: it sends parts one at a time, and commits when it is garbage collected.
-"""
+"""One S3 object as a file, to read or to write."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import io
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
+import smart_open.s3
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tokbin.storage.base import PendingFile
-from tokbin.storage.s3_errors import explained
+from tokbin.storage.s3_client import explained
+
+# Each range is one GET. Bounded ones spare the store from sending a tail that nobody reads.
+RANGE_BYTES = 64 << 20
+BUFFER_BYTES = 1 << 20  # half the CPU of smart_open's 128 KiB; at 4 MiB the copies cost several times more
 
 PART_BYTES = 8 << 20
 PARTS_IN_FLIGHT = 4
 MOST_PARTS = 5000  # half of S3's limit, since a file can outgrow its expected size
 
 
-def body(data: bytes | bytearray) -> dict[str, Any]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+class ObjectReader(io.RawIOBase):
+    """Reads through smart_open, which asks again for the rest after a dropped connection.
+
+    `get_object` must refuse any version but one, or a reconnection could join two.
+    """
+
+    def __init__(self, address: object, size: int, get_object: Callable[..., dict[str, Any]]) -> None:
+        self._address, self._size, self._position = address, size, 0
+        client = SimpleNamespace(get_object=lambda **request: get_object(Range=request["Range"]))
+        self._reader = smart_open.s3.Reader(
+            "",
+            str(address),
+            buffer_size=BUFFER_BYTES,
+            defer_seek=True,
+            client=cast(Any, client),
+            range_chunk_size=RANGE_BYTES,
+        )
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Costs no request until the next read."""
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        with explained(self._address):
+            if self._reader.tell() != self._position:
+                self._reader.seek(self._position)
+            # A buffer's worth at a time: asked for more, smart_open grows its buffer by copying.
+            count: int = self._reader.readinto(memoryview(buffer)[:BUFFER_BYTES])
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        self._reader.close()
+        super().close()
 
 
 class Upload(PendingFile):
+    """Sends its parts while the next are still being made.
+
+    smart_open's writer is not used: it sends parts one at a time, and commits when it is garbage collected.
+    """
+
     def __init__(self, client: Any, bucket: str, key: str, expected_size: int) -> None:
         self._client = client
         self._address = f"s3://{bucket}/{key}"
@@ -94,3 +144,8 @@ class Upload(PendingFile):
             **self._object, UploadId=self._upload_id, PartNumber=number, **body(data)
         )
         return {"PartNumber": number, "ETag": sent["ETag"]}
+
+
+def body(data: bytes | bytearray) -> dict[str, Any]:
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}

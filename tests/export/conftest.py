@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.export.exports import build
-from tokbin.export import llmc, split
+from tokbin.export import layouts, split
 from tokbin.storage import locate
 
 
@@ -26,7 +26,7 @@ def wide(tmp_path_factory, tiny):
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
+def small_files(monkeypatch):
     monkeypatch.setattr(split, "CHUNK_TOKENS", 700)
     monkeypatch.setattr(split, "SHUFFLED_PART_TOKENS", 2000)
-    monkeypatch.setattr(llmc, "FILE_TOKENS", 1300)
+    monkeypatch.setattr(layouts.Llmc, "FILE_TOKENS", 1300)

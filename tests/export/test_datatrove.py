@@ -4,7 +4,7 @@ from support import documents
 
 import tokbin
 from tests.export.exports import flat, read_with
-from tokbin.export import export_source
+from tokbin import export_source
 
 DATATROVE = """
 import humanize

@@ -1,8 +1,9 @@
 import pytest
 from support import documents, fails, stored_files, upload
 
+from tokbin import export_source
 from tokbin.errors import Code, CompatibilityError, ConfigError, TokbinError
-from tokbin.export import LAYOUTS, export_source, megatron
+from tokbin.export.layouts import LAYOUTS
 
 
 @pytest.mark.parametrize("format", ["megatron", "datatrove", "olmo"])
@@ -24,7 +25,7 @@ def test_what_cannot_be_done_is_refused_before_writing(web, wide, tmp_path, monk
     out = tmp_path / "out"
     with fails(CompatibilityError, Code.CANNOT_EXPORT, "69,999", "uint16"):
         export_source(wide, out, "nanogpt")
-    monkeypatch.setattr(megatron, "TOO_LONG", max(map(len, documents(web))))
+    monkeypatch.setattr(LAYOUTS["megatron"], "TOO_LONG", max(map(len, documents(web))))
     with fails(CompatibilityError, Code.CANNOT_EXPORT, "a document in train"):
         export_source(web, out, "megatron")
     with fails(ConfigError, Code.NO_SUCH_SPLIT, "train, valid"):

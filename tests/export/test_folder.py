@@ -2,9 +2,8 @@ import pytest
 from support import Stop, fails, stored_files
 
 import tokbin
+from tokbin import export_source
 from tokbin.errors import Code, ConfigError
-from tokbin.export import export_source
-from tokbin.export.folder import FINISHED
 from tokbin.storage import LocalPath, locate
 
 
@@ -14,7 +13,12 @@ def test_overwrite_removes_the_earlier_export_and_nothing_else(web, anywhere):
     with fails(ConfigError, Code.TARGET_EXISTS, "--overwrite"):
         export_source(web, anywhere, "llmc")
     result = export_source(web, anywhere, "megatron", split="valid", overwrite=True)
-    assert list(stored_files(anywhere)) == ["notes.txt", FINISHED, "valid/000000.bin", "valid/000000.idx"]
+    assert list(stored_files(anywhere)) == [
+        "notes.txt",
+        "tokbin-export.json",
+        "valid/000000.bin",
+        "valid/000000.idx",
+    ]
     assert "notes.txt" in result.issues[0].message
 
 
@@ -51,6 +55,6 @@ def test_an_export_killed_while_publishing_is_unfinished_and_is_cleared_by_the_n
         patch.setattr(LocalPath, "copy_from", copy_or_fail)
         patch.setattr(LocalPath, "delete", lambda *_: None)  # a killed process tidies nothing
         export_source(web, tmp_path, "megatron")
-    assert FINISHED not in stored_files(tmp_path) and "train/000000.bin" in stored_files(tmp_path)
+    assert "tokbin-export.json" not in stored_files(tmp_path) and "train/000000.bin" in stored_files(tmp_path)
     export_source(web, tmp_path, "nanogpt")
-    assert list(stored_files(tmp_path)) == [FINISHED, "train.bin", "val.bin"]
+    assert list(stored_files(tmp_path)) == ["tokbin-export.json", "train.bin", "val.bin"]

@@ -5,8 +5,8 @@ import pytest
 from support import documents, fails
 
 from tests.export.exports import build, flat
+from tokbin import export_source
 from tokbin.errors import Code, CompatibilityError
-from tokbin.export import export_source
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 from support import documents
 
 from tests.export.exports import flat, read_with
-from tokbin.export import export_source
+from tokbin import export_source
 
 MEGATRON = """
 from megatron.core.datasets.indexed_dataset import IndexedDataset

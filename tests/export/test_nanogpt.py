@@ -5,8 +5,7 @@ import numpy as np
 from support import documents, upload
 
 from tests.export.exports import flat
-from tokbin.export import export_source
-from tokbin.export.folder import FINISHED
+from tokbin import export_source
 from tokbin.format.meta import read_meta
 from tokbin.storage import locate
 
@@ -14,7 +13,7 @@ from tokbin.storage import locate
 def test_nanogpt_has_a_file_a_split(web, tmp_path, cli):
     result = cli("export", web, tmp_path, "--format", "nanogpt", "--strict")["result"]
     assert (result["files"], result["n_docs"]) == (["train.bin", "val.bin"], 160)
-    assert sorted(os.listdir(tmp_path)) == [FINISHED, "train.bin", "val.bin"]
+    assert sorted(os.listdir(tmp_path)) == ["tokbin-export.json", "train.bin", "val.bin"]
     assert np.fromfile(tmp_path / "train.bin", "<u2").tolist() == flat(documents(web))
     assert (tmp_path / "val.bin").samefile(*web.glob("*/valid-*.bin"))
 

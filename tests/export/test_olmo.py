@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import documents
 
-from tokbin.export import export_source
+from tokbin import export_source
 
 
 @pytest.mark.parametrize("shuffle", [None, 3])

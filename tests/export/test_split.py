@@ -3,8 +3,8 @@ import pytest
 from support import documents, fails, stored_files, upload
 
 from tests.export.exports import flat
+from tokbin import export_source
 from tokbin.errors import Code, IntegrityError
-from tokbin.export import export_source
 
 
 def datatrove_documents(folder, dtype="<u2"):

@@ -61,12 +61,12 @@ class Folder:
         with suppress(TokbinError):  # the next export clears it, and this must not hide the first error
             self._staging.delete_all()
 
-    def write(self, name: str, pieces: Iterable[bytes | memoryview], expected_size: int = 0) -> None:
+    def write(self, name: str, chunks: Iterable[bytes | memoryview], expected_size: int = 0) -> None:
         staged, size = self._staging / str(len(self._staged)), 0
         with staged.create(expected_size) as file:
-            for piece in pieces:
-                file.write(piece)
-                size += len(piece)
+            for chunk in chunks:
+                file.write(chunk)
+                size += len(chunk)
             file.commit()
         self._staged[name] = staged, size
 
@@ -84,7 +84,7 @@ class Folder:
 
     def publish(self, summary: dict[str, object]) -> list[str]:
         files = list(self._staged)
-        (self._path / UNFINISHED).write(records.dump(Listing([*self._earlier, *files])))
+        (self._path / UNFINISHED).write(records.dump({"files": [*self._earlier, *files]}))
         self._path.delete([FINISHED])
         self._path.delete(self._earlier)
         try:

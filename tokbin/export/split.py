@@ -78,9 +78,9 @@ class Split:
         n_parts = min(self.n_docs, -(-self.n_tokens // SHUFFLED_PART_TOKENS))
         with self._mapped() as files:
             for first, stop in pairwise(self.n_docs * n // n_parts for n in range(n_parts + 1)):
-                places = np.arange(first, stop, dtype=np.uint64)
-                sizes, keys = (np.full_like(places, n) for n in (self.n_docs, key_of(seed, self.name)))
-                numbers = permute(places, sizes, keys).astype(np.int64)
+                positions = np.arange(first, stop, dtype=np.uint64)
+                sizes, keys = (np.full_like(positions, n) for n in (self.n_docs, key_of(seed, self.name)))
+                numbers = permute(positions, sizes, keys).astype(np.int64)
                 starts, stops = bounds[numbers], bounds[numbers + 1]
                 yield Part(numbers, np.cumsum(stops - starts), self._gather(files, starts, stops))
 

@@ -2,48 +2,23 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from collections.abc import Sequence
-from typing import Annotated
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass
+from inspect import Parameter, Signature, signature
+from types import ModuleType
+from typing import Annotated, Any
 
 import typer
 
-import tokbin
 from tokbin.cli import commands
 from tokbin.cli.console import Console, Interrupted, UsageError
-from tokbin.cli.tree import add_commands
 from tokbin.errors import Code, TokbinError, as_tokbin_error
+from tokbin.version import __version__
 
-
-def make_app(words: Sequence[str] = ()) -> typer.Typer:
-    """With every command, unless the words begin with the name of one."""
-    app = typer.Typer(
-        callback=_root,
-        invoke_without_command=True,
-        rich_markup_mode=None,  # rich would double the time that --help takes
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
-    add_commands(app, commands, words)
-    return app
-
-
-def _root(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON document, also on failure.")] = False,
-    no_color: Annotated[bool, typer.Option("--no-color", help="Print no colour (or set NO_COLOR).")] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning, before publishing.")] = False,
-) -> None:
-    """Turn a text corpus into token shards for pretraining, and feed them to GPUs."""
-    context.obj.command = context.invoked_subcommand
-    if version:
-        context.obj.finish({"version": tokbin.__version__}, [f"tokbin {tokbin.__version__}"])
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        raise UsageError(
-            Code.USAGE, "no command was given", "tokbin needs one, such as build", "see tokbin --help"
-        )
+EVERY_COMMAND = "Every command takes --json, --no-color and --strict."
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -75,3 +50,81 @@ def _take_common_flags(arguments: list[str]) -> tuple[list[str], set[str]]:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     flags = {"--json", "--no-color", "--strict"}.intersection(arguments[:end])
     return [word for word in arguments[:end] if word not in flags] + arguments[end:], flags
+
+
+def make_app(words: Sequence[str] = ()) -> typer.Typer:
+    """With every command, unless the words begin with the name of one."""
+    app = typer.Typer(
+        callback=_root,
+        invoke_without_command=True,
+        rich_markup_mode=None,  # rich would double the time that --help takes
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    _add_commands(app, commands, words)
+    return app
+
+
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON document, also on failure.")] = False,
+    no_color: Annotated[bool, typer.Option("--no-color", help="Print no colour (or set NO_COLOR).")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning, before publishing.")] = False,
+) -> None:
+    """Turn a text corpus into token shards for pretraining, and feed them to GPUs."""
+    context.obj.command = context.invoked_subcommand
+    if version:
+        context.obj.finish({"version": __version__}, [f"tokbin {__version__}"])
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        raise UsageError(
+            Code.USAGE, "no command was given", "tokbin needs one, such as build", "see tokbin --help"
+        )
+
+
+def _add_commands(group: typer.Typer, package: ModuleType, words: Sequence[str]) -> None:
+    """A module is a command, and a package a group.
+
+    Only the one that the words name is imported, if they do, since each adds to the start-up.
+    """
+    modules = list(pkgutil.iter_modules(package.__path__))
+    for _, name, is_package in [module for module in modules if module.name in words[:1]] or modules:
+        module = importlib.import_module(f"{package.__name__}.{name}")
+        if is_package:
+            inner = typer.Typer(rich_markup_mode=None, callback=_name_the_command, help=module.__doc__)
+            _add_commands(inner, module, words[1:])
+            group.add_typer(inner, name=name)
+        else:
+            examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
+            epilog = f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}"
+            group.command(name, help=module.command.__doc__, epilog=epilog)(_for_typer(module.command))
+
+
+def _name_the_command(context: typer.Context) -> None:
+    context.obj.command = f"{context.info_name} {context.invoked_subcommand}"
+
+
+def _for_typer(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer gives a context and single options; a command takes the console, and some options in groups."""
+    flat = [_keyword("context", typer.Context)]
+    groups: dict[str, Any] = {}
+    for each in list(signature(command).parameters.values())[1:]:
+        if is_dataclass(each.annotation):
+            groups[each.name] = each.annotation
+            flat += (_keyword(field.name, field.type, field.default) for field in fields(each.annotation))
+        else:
+            flat.append(_keyword(each.name, each.annotation, each.default))
+
+    def call(context: typer.Context, **given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(context.obj, **given)
+
+    call.__signature__ = Signature(flat)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    return call
+
+
+def _keyword(name: str, annotation: object, default: object = Parameter.empty) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)

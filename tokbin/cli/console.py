@@ -1,4 +1,4 @@
-"""All that the command line prints. Results go to stdout; remarks, progress and errors to stderr."""
+"""All that the command line prints. Results go to stdout; notes, progress and errors to stderr."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import tokbin
 from tokbin.cli.progress import ProgressDisplay
 from tokbin.cli.text import printable
 from tokbin.errors import Code, Issue, TokbinError
 from tokbin.progress import Progress, Reporter
+from tokbin.version import __version__
 
 _RED, _YELLOW = "31", "33"
 
@@ -67,7 +67,7 @@ class Console:
         if self.json:
             document = {
                 "format": 1,
-                "tokbin": tokbin.__version__,
+                "tokbin": __version__,
                 "command": self.command,
                 "exit_code": exit_code,
                 "result": self._result,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from tokbin.cli.commands import report_on
 from tokbin.cli.console import Console
-from tokbin.cli.overview import report
 from tokbin.cli.text import size, table
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ BAR_WIDTH = 30
 
 def command(console: Console, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
     """Describe the data, and remark on anything suspect."""
-    report(console, path, _render, details=True)
+    report_on(console, path, _render, details=True)
 
 
 def _render(sources: "list[SourceInfo]", corpus: "CorpusInfo | None") -> Iterator[str]:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from tokbin.cli.commands import report_on
 from tokbin.cli.console import Console
-from tokbin.cli.overview import report
 from tokbin.cli.text import size, table
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ EXAMPLES = ("tokbin ls corpus", "tokbin ls s3://bucket/corpus --json")
 
 def command(console: Console, path: Annotated[str, Argument(metavar="CORPUS")] = ".") -> None:
     """List a corpus's sources, with their states and sizes."""
-    report(console, path, _render, details=False)
+    report_on(console, path, _render, details=False)
 
 
 def _render(sources: "list[SourceInfo]", _: object) -> list[str]:

@@ -41,7 +41,7 @@ def command(
         )
     finally:
         if out == "-":
-            sys.stdout = sys.stderr  # stdout is the pack's, so the result goes with the remarks
+            sys.stdout = sys.stderr  # stdout is the pack's, so the result goes with the notes
     sizes = f"{size(result.n_bytes)} in {size(result.stored_bytes)} ({result.method} {result.level})"
     where = "stdout" if out == "-" else result.path
     console.finish(result, [f"packed {', '.join(result.sources)} to {where}: {sizes}"])

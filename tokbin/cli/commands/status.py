@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from tokbin.cli.commands import report_on
 from tokbin.cli.console import Console
-from tokbin.cli.overview import report
 from tokbin.cli.text import size
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ EXAMPLES = ("tokbin status corpus/web", "tokbin status s3://bucket/corpus")
 
 def command(console: Console, path: Annotated[str, Argument(metavar="SOURCE_OR_CORPUS")] = ".") -> None:
     """Show how far a running or stopped build has come, from any machine."""
-    report(console, path, _render, details=False)
+    report_on(console, path, _render, details=False)
 
 
 def _render(sources: "list[SourceInfo]", _: object) -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""Streams of work on threads, with only a few results in memory at once."""
+"""Overlapping the stages of a stream on threads, with only a few results in memory at once.
+
+`read_ahead` and `submit_ahead` work in front of their consumer, and `in_background` behind it.
+"""
 
 from __future__ import annotations
 
@@ -15,44 +18,10 @@ from tokbin.errors import TokbinError
 T = TypeVar("T")
 
 
-def ahead(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[Future[T]]:
-    """The jobs' futures, in order. Only a few are begun before they are asked for."""
-    pool = ThreadPoolExecutor(width)
-    queue: deque[Future[T]] = deque()
-    try:
-        try:
-            for job in jobs:
-                queue.append(pool.submit(job))
-                if len(queue) > width + 2:
-                    yield queue.popleft()
-        except TokbinError:
-            yield from queue  # what arrived before a pipe broke is worth keeping
-            raise
-        yield from queue
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def behind(width: int = 16) -> Iterator[Callable[[Callable[[], None]], None]]:
-    """Takes jobs that wait on storage, such as commits. All have ended when the block does."""
-    queue: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(width) as pool:
-
-        def start(job: Callable[[], None]) -> None:
-            queue.append(pool.submit(job))
-            if len(queue) > width:
-                queue.popleft().result()
-
-        yield start
-    for future in queue:
-        future.result()
-
-
 def read_ahead(
     items: Generator[T, None, None], weigh: Callable[[T], int], most: int
 ) -> Generator[T, None, None]:
-    """Makes no new item while those not yet finished with weigh more than `most`."""
+    """Runs the generator on a thread, pausing while the items not yet finished with weigh over `most`."""
     ready: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
     freed: queue.SimpleQueue[int | None] = queue.SimpleQueue()  # None: the consumer has gone
 
@@ -82,3 +51,37 @@ def read_ahead(
             raise next_one[1]
     finally:
         freed.put(None)
+
+
+def submit_ahead(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[Future[T]]:
+    """The jobs' futures, in order. Only a few are begun before they are asked for."""
+    pool = ThreadPoolExecutor(width)
+    pending: deque[Future[T]] = deque()
+    try:
+        try:
+            for job in jobs:
+                pending.append(pool.submit(job))
+                if len(pending) > width + 2:
+                    yield pending.popleft()
+        except TokbinError:
+            yield from pending  # what arrived before a pipe broke is worth keeping
+            raise
+        yield from pending
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_background(width: int = 16) -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Takes jobs that wait on storage, such as commits. All have ended when the block does."""
+    pending: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(width) as pool:
+
+        def start(job: Callable[[], None]) -> None:
+            pending.append(pool.submit(job))
+            if len(pending) > width:
+                pending.popleft().result()
+
+        yield start
+    for future in pending:
+        future.result()

@@ -7,9 +7,8 @@ import pytest
 from support import OLD, TOKBIN, documents, fails, stored_files, upload, versions, wait_until, zstd
 
 import tokbin
-from tokbin.corpus.verify import verify_pack
+from tokbin import unpack_pack, verify_source
 from tokbin.errors import Code
-from tokbin.packs.unpack import unpack_pack
 from tokbin.storage import locate
 
 
@@ -26,7 +25,7 @@ def test_a_pack_of_0_1_is_migrated(tmp_path, form):
             file.update(stored=file["path"] + ".xz", stored_sha256=hashlib.sha256(stored).hexdigest())
             (pack / file["stored"]).write_bytes(stored)
         (pack / "manifest.json").write_text(json.dumps(manifest))
-    assert verify_pack(locate(pack)).ok
+    assert verify_source(pack).ok
     source = unpack_pack(pack, tmp_path / "corpus").path
     for split, facts in json.loads((OLD / "expected.json").read_text())["sources"]["prose"].items():
         assert documents(source, split) == [document["tokens"] for document in facts["documents"]]

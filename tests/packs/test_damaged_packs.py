@@ -9,14 +9,12 @@ import pytest
 from support import OLD, fails
 
 import tokbin
-from tokbin.corpus.verify import verify_pack
+from tokbin import pack_source, unpack_pack, verify_source
 from tokbin.errors import Code
 from tokbin.format import records
 from tokbin.format.meta import seal
 from tokbin.format.plan import StoredFile
-from tokbin.packs import codec
-from tokbin.packs.pack import pack_source
-from tokbin.packs.unpack import unpack_pack
+from tokbin.packs.contents import compress
 from tokbin.storage import locate
 
 OLD_PACK = OLD / "prose.tbpack.tar"
@@ -33,7 +31,7 @@ def tar(corpus, tmp_path):
 
 
 def refused(pack, *fragments):
-    assert not verify_pack(locate(pack)).ok
+    assert not verify_source(pack).ok
     with fails(tokbin.IntegrityError, Code.DAMAGED_PACK, *fragments):
         unpack_pack(pack, pack.parent / "out")
     assert not list(pack.parent.rglob("meta.json")) and not list(pack.parent.rglob("*.tokbin-tmp"))
@@ -53,8 +51,8 @@ def restate(folder, change):
 
 
 def first_shard(folder):
-    piece = min(folder.glob("*/*/*.bin.*"))
-    return piece, str(piece.relative_to(folder)).removesuffix(".000000.zst")
+    chunk = min(folder.glob("*/*/*.bin.*"))
+    return chunk, str(chunk.relative_to(folder)).removesuffix(".000000.zst")
 
 
 def test_any_flipped_bit_or_cut_in_a_tar_is_found(tar):
@@ -62,7 +60,7 @@ def test_any_flipped_bit_or_cut_in_a_tar_is_found(tar):
     checksum_field = range(148 * 8, 156 * 8)
     for bit in [*checksum_field, *rng.sample(range(len(data) * 8), 150)]:
         tar.write_bytes(flipped(data, bit))
-        assert not verify_pack(locate(tar)).ok, bit
+        assert not verify_source(tar).ok, bit
     for size in [0, len(data) - 1024, len(data) - 1, *rng.sample(range(len(data)), 10)]:
         tar.write_bytes(data[:size])
         refused(tar, "ends early")
@@ -73,12 +71,12 @@ def test_each_damaged_file_of_a_folder_is_named(folder):
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         data = path.read_bytes()
         path.write_bytes(flipped(data, rng.randrange(len(data) * 8)))
-        assert [problem.file for problem in verify_pack(locate(folder)).problems] == [str(path)]
+        assert [problem.file for problem in verify_source(folder).problems] == [str(path)]
         path.write_bytes(data)
     lost = sorted(folder.glob("*/*/*.bin.*"))[:2]
     for path in lost:
         path.unlink()
-    assert [problem.file for problem in verify_pack(locate(folder)).problems] == list(map(str, lost))
+    assert [problem.file for problem in verify_source(folder).problems] == list(map(str, lost))
     refused(folder, lost[0])
     (folder / "manifest.json").unlink()
     refused(folder, "did not finish")
@@ -105,8 +103,8 @@ def test_a_foreign_member_is_refused(tar, is_old, name, kind, why):
 
 
 def test_a_link_in_a_folder_is_refused(folder, tmp_path):
-    piece, _ = first_shard(folder)
-    piece.symlink_to(piece.rename(tmp_path / "elsewhere"))
+    chunk, _ = first_shard(folder)
+    chunk.symlink_to(chunk.rename(tmp_path / "elsewhere"))
     refused(folder, "is a link")
 
 
@@ -115,12 +113,12 @@ def test_a_link_in_a_folder_is_refused(folder, tmp_path):
 )
 def test_a_manifest_cannot_add_a_file(folder, path, why):
     restate(folder, lambda manifest: manifest["files"].update({path: StoredFile.of(b"")}))
-    locate(folder / "books/0/extra.000000.zst").write(codec.compress(b"", "zstd", 3))
+    locate(folder / "books/0/extra.000000.zst").write(compress(b"", "zstd", 3))
     refused(folder, why)
 
 
-def test_a_piece_cannot_inflate_past_its_size(folder):
-    first_shard(folder)[0].write_bytes(codec.compress(bytes(10 << 20), "zstd", 3))
+def test_a_chunk_cannot_inflate_past_its_size(folder):
+    first_shard(folder)[0].write_bytes(compress(bytes(10 << 20), "zstd", 3))
     refused(folder, "inflates past")
 
 
@@ -130,8 +128,8 @@ def test_nor_can_a_file_of_an_old_pack(tar):
 
 
 def test_the_source_has_the_last_word_on_hashes(folder):
-    piece, path = first_shard(folder)
-    piece.write_bytes(codec.compress(b"other", "zstd", 3))
+    chunk, path = first_shard(folder)
+    chunk.write_bytes(compress(b"other", "zstd", 3))
     restate(folder, lambda manifest: manifest["files"].update({path: StoredFile.of(b"other")}))
     refused(folder, path, "lacks the file")
 

@@ -7,42 +7,38 @@ import pytest
 from support import OLD, TOKBIN, fails, stored_files, zstd
 
 import tokbin
-from tokbin.corpus.verify import verify_pack
+from tokbin import pack_source, unpack_pack, verify_source
 from tokbin.errors import Code
-from tokbin.packs import supply, unpack
-from tokbin.packs.archives import is_pack
-from tokbin.packs.pack import pack_source
-from tokbin.packs.unpack import unpack_pack
-from tokbin.storage import locate
+from tokbin.packs import reader, unpack
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    for module in (supply, unpack):
-        monkeypatch.setattr(module, "PIECE_BYTES", 3000)
+def small_chunks(monkeypatch):
+    for module in (reader, unpack):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 3000)
 
 
 @pytest.mark.parametrize(("tar", "method"), [(True, "zstd"), (False, "lzma")])
-def test_a_source_comes_back_byte_for_byte(corpus, anywhere, small_pieces, tar, method):
+def test_a_source_comes_back_byte_for_byte(corpus, anywhere, small_chunks, tar, method):
     packed = pack_source(corpus / "books", anywhere, tar=tar, method=method)
     assert str(packed.path) == f"{anywhere}/books.tbpack{'.tar' * tar}"
     assert packed.stored_bytes == sum(map(len, stored_files(anywhere).values())) < packed.n_bytes * 1.5
-    assert is_pack(locate(packed.path)) and verify_pack(locate(packed.path)).ok
+    assert verify_source(packed.path).ok
     assert str(unpack_pack(packed.path).path) == f"{anywhere}/books"
     assert stored_files(f"{anywhere}/books") == stored_files(corpus / "books")
-    assert not is_pack(locate(f"{anywhere}/books"))
+    assert verify_source(f"{anywhere}/books").ok
 
 
-def test_the_bytes_depend_on_the_content_alone_and_common_tools_read_them(corpus, tmp_path, small_pieces):
+def test_the_bytes_depend_on_the_content_alone_and_common_tools_read_them(corpus, tmp_path, small_chunks):
     shutil.copytree(corpus / "web", tmp_path / "copy/web", copy_function=shutil.copyfile)
     pack = pack_source(corpus / "web", tmp_path, tar=True).path
     assert pack_source(tmp_path / "copy/web", tar=True).path.read_bytes() == pack.read_bytes()
     subprocess.run(["tar", "-xf", pack, "-C", tmp_path], check=True)
     assert stored_files(tmp_path / "web.tbpack") == stored_files(pack_source(tmp_path / "copy/web").path)
-    pieces = sorted(tmp_path.glob("web.tbpack/web/*/tokenizer/tokenizer.json.*"))
+    chunks = sorted(tmp_path.glob("web.tbpack/web/*/tokenizer/tokenizer.json.*"))
     (original,) = corpus.glob("web/*/tokenizer/tokenizer.json")
-    assert len(pieces) > 1
-    assert zstd.decompress(b"".join(map(Path.read_bytes, pieces))) == original.read_bytes()
+    assert len(chunks) > 1
+    assert zstd.decompress(b"".join(map(Path.read_bytes, chunks))) == original.read_bytes()
 
 
 def test_a_pipe_carries_a_corpus_and_nothing_else(corpus, tmp_path):
@@ -74,7 +70,7 @@ def test_a_damaged_source_does_not_replace_a_good_pack(corpus, tmp_path, tar):
     shard.write_bytes(shard.read_bytes()[::-1])
     with fails(tokbin.IntegrityError, Code.DAMAGED_FILE, shard):
         pack_source(source, tar=tar, overwrite=True)
-    assert verify_pack(locate(pack)).ok
+    assert verify_source(pack).ok
 
 
 def test_an_unfinished_source_is_left_out_with_a_warning(own_corpus, tmp_path):

@@ -5,9 +5,8 @@ import pytest
 from support import OLD, ROOT, TOKBIN, fails, stored_files, upload, versions, wait_until
 
 import tokbin
+from tokbin import pack_source, unpack_pack
 from tokbin.errors import Code
-from tokbin.packs.pack import pack_source
-from tokbin.packs.unpack import unpack_pack
 from tokbin.storage import locate
 
 

@@ -18,18 +18,16 @@ EXTRAS = {
 }
 
 
-@dataclass(frozen=True)
-class DoctorReport:
-    version: str
-    python: str
-    platform: str
-    cpus: int
-    kernel: str | None  # its instruction set; None if it was not built
-    packages: dict[str, str | None]
-    missing_extras: dict[str, str]  # each with the command that installs it
-
-
 def doctor() -> DoctorReport:
+    """Report what this installation can do, without importing the optional packages.
+
+    Returns:
+        A `DoctorReport`.
+
+    Example:
+        >>> tokbin.doctor().version == tokbin.__version__
+        True
+    """
     packages = {name: _version(name) for group in (("numpy",), *EXTRAS.values()) for name in group}
     return DoctorReport(
         version=__version__,
@@ -44,6 +42,33 @@ def doctor() -> DoctorReport:
             if not all(map(packages.get, group))
         },
     )
+
+
+@dataclass(frozen=True)
+class DoctorReport:
+    """What `doctor` found.
+
+    Attributes:
+        version: tokbin's version.
+        python: Python's version.
+        platform: The operating system and the processor's architecture.
+        cpus: How many CPUs this process may use.
+        kernel: The instruction set that the C++ kernel uses here, or None if it was not built.
+        packages: The version of each package that tokbin can use, or None for one that is missing.
+        missing_extras: Each extra that is not fully installed, with the command that installs it.
+
+    Example:
+        >>> tokbin.doctor().packages["numpy"] == np.__version__
+        True
+    """
+
+    version: str
+    python: str
+    platform: str
+    cpus: int
+    kernel: str | None
+    packages: dict[str, str | None]
+    missing_extras: dict[str, str]
 
 
 def _version(name: str) -> str | None:

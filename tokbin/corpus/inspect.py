@@ -1,4 +1,7 @@
-"""What is in a source or a corpus. Without details it reads no manifest, and imports no numpy."""
+"""Describing a source or a corpus: its state, its sizes, and what looks suspect.
+
+Without details this reads no manifest of a finished build, and imports no numpy, so `tokbin ls` is quick.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from tokbin.corpus.verify import Problem
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, damaged
 from tokbin.format import names
 from tokbin.format.inventory import build_folders, is_source, manifests_of, read_tokenizer_file, source_names
@@ -24,35 +26,164 @@ from tokbin.storage import Location, PathLike, concurrently, locate
 State = Literal["complete", "partial", "corrupt", "outdated", "unsupported"]
 
 
+USUAL_BYTES_PER_TOKEN = (1.8, 8.0)
+SHORT_BITS, HUGE_BITS = 4, 20  # documents under 16 tokens, and of a million or more
+MANY_EPOCHS = 4
+
+
+def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
+    """Describe each source of a corpus, and its mix.
+
+    Args:
+        root: The corpus's folder or `s3://` address.
+        details: As for `inspect_source`.
+
+    Returns:
+        A `CorpusInfo`.
+
+    Raises:
+        ConfigError: There is no such folder.
+
+    Example:
+        >>> [(source.name, source.state) for source in tokbin.inspect_corpus("corpus").sources]
+        [('code', 'complete'), ('prose', 'complete')]
+    """
+    corpus = locate(root)
+    found = source_names(corpus)
+    if not found and not corpus.is_folder():
+        raise ConfigError(
+            Code.NOT_A_SOURCE, f"{corpus} is not a corpus", "there is no source there", "check the path"
+        )
+    sources = concurrently(lambda name: inspect_source(corpus / name, details=details), found)
+    info = CorpusInfo(
+        corpus.public,
+        sources,
+        n_items=sum(source.n_items for source in sources),
+        n_docs=sum(source.n_docs for source in sources),
+        n_bytes=sum(source.n_bytes for source in sources),
+    )
+    try:
+        info.mix = shares_of(read_mix(corpus)) if (corpus / names.MIX).stat() else None
+    except ConfigError as error:
+        info.issues.append(Issue(error.code, "warning", f"{error.what}: {error.why}"))
+    info.issues += _mix_issues(info)
+    return info
+
+
+def inspect_source(path: PathLike, *, details: bool = True) -> SourceInfo:
+    """Describe a source, whether it is finished, being built or damaged.
+
+    This checks only that the shards are there at their sizes; `verify_source` reads them. Damage is not
+    raised, but shows in `state` and `problems`.
+
+    Args:
+        path: The source's folder or `s3://` address.
+        details: Also read each shard's manifest and each build's plan, for the documents' lengths, the bytes
+            a token, the engines and the special tokens. That is slower for a large source on S3.
+
+    Returns:
+        A `SourceInfo`.
+
+    Raises:
+        ConfigError: The path has neither a meta.json nor a build.
+
+    Example:
+        >>> info = tokbin.inspect_source("corpus/code")
+        >>> info.state, info.n_docs
+        ('complete', 168)
+    """
+    source = locate(path)
+    if not is_source(source):
+        raise ConfigError(
+            Code.NOT_A_SOURCE, f"{source} is not a source", "it has no meta.json or build", "check the path"
+        )
+    info = SourceInfo(source.public, source.name)
+    try:
+        meta, _ = find_meta(source)
+        if meta:
+            _add_totals(info, meta)
+            _check_sizes(source, meta)
+            if details:
+                _add_details(info, source, meta)
+        if unused := set(build_folders(source)) - {build.name for build in (meta.builds if meta else ())}:
+            info.unfinished = _unfinished(source, meta)
+            info.n_unused_builds = len(unused) - len(info.unfinished)
+    except (FormatError, IntegrityError) as error:
+        states: dict[Code, State] = {Code.OLD_SCHEMA: "outdated", Code.NEWER_SCHEMA: "unsupported"}
+        info.state = states.get(error.code, "corrupt")
+        info.problems.append(Problem(error.what, f"{error.why}; {error.fix}"))
+    info.issues = _source_issues(info)
+    return info
+
+
+def inspect(path: PathLike, *, details: bool = True) -> SourceInfo | CorpusInfo:
+    """Whichever of the two the path is."""
+    return (inspect_source if is_source(locate(path)) else inspect_corpus)(path, details=details)
+
+
 @dataclass
-class SplitInfo:
-    name: str
+class CorpusInfo:
+    """What `inspect_corpus` found.
+
+    Attributes:
+        path: The corpus.
+        sources: A `SourceInfo` for each source, in the order of their names.
+        n_items: The tokens in all splits of all sources, BOS and EOS included.
+        n_docs: Their documents.
+        n_bytes: The size of those tokens as stored.
+        mix: Each source's share by mix.json, or None without a valid one.
+        issues: Warnings and notes on the mix. Each source has its own too.
+
+    Example:
+        >>> tokbin.inspect_corpus("corpus").mix["prose"]
+        0.75
+    """
+
+    path: Path | str
+    sources: list[SourceInfo]
     n_items: int
     n_docs: int
-    n_shards: int
     n_bytes: int
-    n_skipped: int  # by the builds whose first split it is
-    n_text_bytes: int | None = None
-    bytes_per_token: float | None = None
-    lengths: list[int] | None = None  # entry k counts documents of 2^(k-1) to 2^k - 1 tokens
-
-
-@dataclass(frozen=True)
-class UnfinishedBuild:
-    name: str
-    split: str
-    is_running: bool
-    n_units: int
-    units_done: int
-    input_bytes: int
-    input_bytes_done: int
-    n_shards: int
-    n_items: int
-    n_docs: int
+    mix: dict[str, float] | None = None
+    issues: list[Issue] = field(default_factory=list)
 
 
 @dataclass
 class SourceInfo:
+    """What `inspect_source` found. The counts are of published data, in all splits.
+
+    Attributes:
+        path: The source.
+        name: The name of its folder.
+        state: "complete"; "partial" until its first build is finished; "corrupt"; "outdated" if tokbin 0.1.0
+            wrote it; or "unsupported" if a newer release did.
+        n_items: Its tokens, BOS and EOS included.
+        n_docs: Its documents.
+        n_skipped: The records that were skipped as faulty.
+        n_empty: The records that had no text.
+        n_shards: Its shards, counted once for each split that they hold.
+        n_bytes: The size of its tokens as stored.
+        vocabulary: What its ids mean: `name`, `fingerprint`, `size`, `dtype`, `eos_id`, `bos_id` and
+            `encoder`. None without a readable meta.json.
+        special_tokens: The text of its "eos" and "bos" tokens. Empty without details.
+        engines: What encoded its builds. Empty without details.
+        skipped_by_reason: `n_skipped`, by reason.
+        splits: For each split, its `name`, `n_items`, `n_docs`, `n_shards`, `n_bytes` and `n_skipped`. With
+            details there are also `n_text_bytes`, `bytes_per_token` and `lengths`, whose entry k counts the
+            documents of 2^(k-1) to 2^k - 1 tokens.
+        unfinished: For each running or stopped build, its `name`, `split` and `is_running`, how far it has
+            come (`units_done` of `n_units`, `input_bytes_done` of `input_bytes`), and the `n_shards`,
+            `n_items` and `n_docs` that it has written.
+        n_unused_builds: The replaced builds, which `clean_source` would remove.
+        problems: Why it cannot be read, if so, as a `file` and a `why`.
+        issues: Notes on what looks suspect, such as mostly tiny documents.
+
+    Example:
+        >>> info = tokbin.inspect_source("corpus/code")
+        >>> info.vocabulary.dtype, [split.name for split in info.splits]
+        ('uint16', ['train'])
+    """
+
     path: Path | str
     name: str
     state: State = "partial"
@@ -74,71 +205,47 @@ class SourceInfo:
 
     @property
     def n_train_items(self) -> int:
+        """The tokens in the split "train"."""
         return sum(split.n_items for split in self.splits if split.name == "train")
 
 
 @dataclass
-class CorpusInfo:
-    path: Path | str
-    sources: list[SourceInfo]
+class SplitInfo:
+    """One of `SourceInfo.splits`."""
+
+    name: str
     n_items: int
     n_docs: int
+    n_shards: int
     n_bytes: int
-    mix: dict[str, float] | None = None  # shares
-    issues: list[Issue] = field(default_factory=list)
+    n_skipped: int  # by the builds whose first split it is
+    n_text_bytes: int | None = None
+    bytes_per_token: float | None = None
+    lengths: list[int] | None = None  # entry k counts documents of 2^(k-1) to 2^k - 1 tokens
 
 
-def inspect(path: PathLike, *, details: bool = True) -> SourceInfo | CorpusInfo:
-    return (inspect_source if is_source(locate(path)) else inspect_corpus)(path, details=details)
+@dataclass(frozen=True)
+class UnfinishedBuild:
+    """One of `SourceInfo.unfinished`."""
+
+    name: str
+    split: str
+    is_running: bool
+    n_units: int
+    units_done: int
+    input_bytes: int
+    input_bytes_done: int
+    n_shards: int
+    n_items: int
+    n_docs: int
 
 
-def inspect_corpus(root: PathLike, *, details: bool = True) -> CorpusInfo:
-    corpus = locate(root)
-    found = source_names(corpus)
-    if not found and not corpus.is_folder():
-        raise ConfigError(
-            Code.NOT_A_SOURCE, f"{corpus} is not a corpus", "there is no source there", "check the path"
-        )
-    sources = concurrently(lambda name: inspect_source(corpus / name, details=details), found)
-    info = CorpusInfo(
-        corpus.public,
-        sources,
-        n_items=sum(source.n_items for source in sources),
-        n_docs=sum(source.n_docs for source in sources),
-        n_bytes=sum(source.n_bytes for source in sources),
-    )
-    try:
-        info.mix = shares_of(read_mix(corpus)) if (corpus / names.MIX).stat() else None
-    except ConfigError as error:
-        info.issues.append(Issue(error.code, "warning", f"{error.what}: {error.why}"))
-    info.issues += on_corpus(info)
-    return info
+@dataclass(frozen=True)
+class Problem:
+    """A file that is damaged or missing, and what is wrong with it."""
 
-
-def inspect_source(path: PathLike, *, details: bool = True) -> SourceInfo:
-    """Checks that the shards are there at their sizes. Only `verify` reads them."""
-    source = locate(path)
-    if not is_source(source):
-        raise ConfigError(
-            Code.NOT_A_SOURCE, f"{source} is not a source", "it has no meta.json or build", "check the path"
-        )
-    info = SourceInfo(source.public, source.name)
-    try:
-        meta, _ = find_meta(source)
-        if meta:
-            _add_totals(info, meta)
-            _check_sizes(source, meta)
-            if details:
-                _add_details(info, source, meta)
-        if unused := set(build_folders(source)) - {build.name for build in (meta.builds if meta else ())}:
-            info.unfinished = _unfinished(source, meta)
-            info.n_unused_builds = len(unused) - len(info.unfinished)
-    except (FormatError, IntegrityError) as error:
-        states: dict[Code, State] = {Code.OLD_SCHEMA: "outdated", Code.NEWER_SCHEMA: "unsupported"}
-        info.state = states.get(error.code, "corrupt")
-        info.problems.append(Problem(error.what, f"{error.why}; {error.fix}"))
-    info.issues = on_source(info)
-    return info
+    file: str
+    why: str
 
 
 def _add_totals(info: SourceInfo, meta: Meta) -> None:
@@ -220,33 +327,25 @@ def _unfinished(source: Location, meta: Meta | None) -> list[UnfinishedBuild]:
     return found
 
 
-if TYPE_CHECKING:
-    pass
-
-USUAL_BYTES_PER_TOKEN = (1.8, 8.0)
-SHORT_BITS, HUGE_BITS = 4, 20  # documents under 16 tokens, and of a million or more
-MANY_EPOCHS = 4
-
-
-def on_source(info: SourceInfo) -> list[Issue]:
-    remarks = [
-        f"{info.name}: its {split.name} split {text}" for split in info.splits for text in _on_split(split)
+def _source_issues(info: SourceInfo) -> list[Issue]:
+    notes = [
+        f"{info.name}: its {split.name} split {text}" for split in info.splits for text in _split_notes(split)
     ]
     if info.vocabulary and info.vocabulary.eos_id is None and info.vocabulary.bos_id is None:
-        remarks.append(f"{info.name}: neither EOS nor BOS parts its documents")
+        notes.append(f"{info.name}: neither EOS nor BOS parts its documents")
     n_records = info.n_docs + info.n_skipped + info.n_empty
     if info.n_skipped > n_records / 1000 or info.n_empty > n_records / 20:
-        remarks.append(
+        notes.append(
             f"{info.name}: {info.n_skipped + info.n_empty:,} of {n_records:,} records were skipped or empty"
         )
     if info.n_unused_builds:
-        remarks.append(
+        notes.append(
             f"{info.name}: {info.n_unused_builds} unused build(s) take space; `tokbin clean` removes them"
         )
-    return [Issue(Code.SUSPECT, "info", remark) for remark in remarks]
+    return [Issue(Code.SUSPECT, "info", note) for note in notes]
 
 
-def _on_split(split: SplitInfo) -> Iterator[str]:
+def _split_notes(split: SplitInfo) -> Iterator[str]:
     if not split.n_docs:
         yield "is empty"
     low, high = USUAL_BYTES_PER_TOKEN
@@ -259,7 +358,7 @@ def _on_split(split: SplitInfo) -> Iterator[str]:
         yield f"has {huge:,} document(s) of over a million tokens"
 
 
-def on_corpus(info: CorpusInfo) -> list[Issue]:
+def _mix_issues(info: CorpusInfo) -> list[Issue]:
     if not info.mix:
         return []
     sources = {source.name: source for source in info.sources}
@@ -275,13 +374,13 @@ def on_corpus(info: CorpusInfo) -> list[Issue]:
         if first and other and (changes := first.differences(other, of_storage=False)):
             warnings.append(f"{name!r} cannot be mixed with {mixed[0]!r}: {'; '.join(changes)}")
 
-    remarks = [f"{name!r} is not in the mix" for name in sizes if name not in info.mix]
+    notes = [f"{name!r} is not in the mix" for name in sizes if name not in info.mix]
     total = sum(sizes[name] for name in mixed)
     for name in mixed:
         if (epochs := info.mix[name] * total / sizes[name]) > MANY_EPOCHS:
-            remarks.append(
+            notes.append(
                 f"training on {total:,} tokens, the size of the mix, repeats {name!r} {epochs:.1f} times"
             )
     return [Issue(Code.SUSPECT, "warning", text) for text in warnings] + [
-        Issue(Code.SUSPECT, "info", text) for text in remarks
+        Issue(Code.SUSPECT, "info", text) for text in notes
     ]

@@ -1,4 +1,7 @@
-"""`clean` and `rm`. Both delete only files that tokbin wrote, and references before what they name."""
+"""Deleting a source, or only its unused builds.
+
+Both delete only files that tokbin wrote, and a reference before what it names.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +20,28 @@ from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, locate
 
 
-@dataclass
-class Removal:
-    path: Path | str
-    removed: list[Path | str] = field(default_factory=list)
-    n_bytes: int = 0
-    n_abandoned_writes: int = 0
-
-
 def clean_source(path: PathLike, *, force: bool = False) -> Removal:
-    """Removes the unfinished and replaced builds, and abandoned uploads, of a source or a corpus."""
+    """Delete the unfinished and replaced builds, and the abandoned writes, of a source or a corpus.
+
+    Published data stays. A stopped build can no longer be resumed, and a reader that opened the source before
+    it was replaced loses its files.
+
+    Args:
+        path: The folder or `s3://` address of a source or a corpus.
+        force: Go on even if a build seems to be running, or a finished build has lost its meta.json.
+
+    Returns:
+        A `Removal`.
+
+    Raises:
+        ConfigError: A build showed life within the last minute.
+        IntegrityError: A meta.json is damaged or missing, so it is not known which builds are in use.
+
+    Example:
+        >>> _ = tokbin.build("corpus/code", "data/code", "tokenizer.json", bos=True, overwrite=True)
+        >>> len(tokbin.clean_source("corpus/code").removed)
+        1
+    """
     location = locate(path)
     result, sources = Removal(location.public), sources_at(location)
     for source in sources:
@@ -54,6 +69,25 @@ def clean_source(path: PathLike, *, force: bool = False) -> Removal:
 
 
 def remove_source(path: PathLike, *, force: bool = False, observer: Observer | None = None) -> Removal:
+    """Delete a source, with all its builds, for good. Files in it that tokbin did not write stay.
+
+    Args:
+        path: The source's folder or `s3://` address. A corpus is refused.
+        force: Go on even if a build seems to be running.
+        observer: Called with an `Issue` if files were left.
+
+    Returns:
+        A `Removal`.
+
+    Raises:
+        FormatError: The path is not a source. Nothing is deleted.
+        ConfigError: A build showed life within the last minute.
+
+    Example:
+        >>> _ = tokbin.remove_source("corpus/code")
+        >>> [source.name for source in tokbin.inspect_corpus("corpus").sources]
+        ['prose']
+    """
     source = locate(path)
     old_meta = _old_meta(source)
     _check_idle(source, force)
@@ -67,6 +101,28 @@ def remove_source(path: PathLike, *, force: bool = False, observer: Observer | N
         message = f"left {len(left):,} file(s) in {source} that tokbin did not write, such as {left[0]}"
         Reporter(observer).note(Issue(Code.FILES_LEFT_OUT, "info", message, len(left)))
     return result
+
+
+@dataclass
+class Removal:
+    """What `clean_source` or `remove_source` deleted.
+
+    Attributes:
+        path: The source or corpus that was named.
+        removed: The builds that were cleaned away, or the source that was removed.
+        n_bytes: The size of the deleted files.
+        n_abandoned_writes: The half-written files and unfinished uploads that were dropped too.
+
+    Example:
+        >>> removal = tokbin.clean_source("corpus")
+        >>> removal.removed, removal.n_bytes
+        ([], 0)
+    """
+
+    path: Path | str
+    removed: list[Path | str] = field(default_factory=list)
+    n_bytes: int = 0
+    n_abandoned_writes: int = 0
 
 
 def _old_meta(source: Location) -> OldMeta | None:

@@ -1,4 +1,4 @@
-"""Documents as text again, with where they came from."""
+"""Looking back from a source to its input: documents as text, and the records that were skipped."""
 
 from __future__ import annotations
 
@@ -16,18 +16,28 @@ from tokbin.read.source import Source
 from tokbin.storage import PathLike, locate
 
 
-@dataclass(frozen=True)
-class ShownDocument:
-    origin: Origin
-    n_tokens: int
-    ids: list[int]  # the first `most_tokens`
-    text: str | None  # of those
-
-
 def show_documents(
     source: Source, indexes: Iterable[int], *, most_tokens: int | None = None, decode: bool = True
 ) -> list[ShownDocument]:
-    """Decodes with the tokenizer stored in the source, which needs `tokenizers`."""
+    """Decode documents with the tokenizer that the source stores, and say where each came from.
+
+    Args:
+        source: An open `Source`, from `read_source`, and not a path.
+        indexes: The documents' numbers in its split, counted from 0.
+        most_tokens: Give only this many tokens of each. By default they are whole.
+        decode: False gives the ids alone, which does not need `tokenizers`.
+
+    Returns:
+        A `ShownDocument` for each index.
+
+    Raises:
+        OutOfRangeError: There is no document of that number.
+
+    Example:
+        >>> _ = tokbin.Dataset("corpus").write("notes", ["One.", "Two."], "tokenizer.json")
+        >>> tokbin.show_documents(tokbin.read_source("corpus/notes"), [1])[0].text
+        'Two.<|endoftext|>'
+    """
     tokenizer = None
     if decode:
         from tokbin.tokenizer.reference import Reference
@@ -48,19 +58,26 @@ def show_documents(
     return shown
 
 
-@dataclass(frozen=True)
-class SkippedRecord:
-    file: str | None  # None for a write from Python
-    line: int  # or row, item or document; from 1
-    reason: str
-    detail: str
-    place: str  # file and line, in words
-
-
 def skipped_records(
     path: PathLike, split: str = "train", *, with_empty: bool = False
 ) -> Iterator[SkippedRecord]:
-    """In input order."""
+    """List the records that a source's builds skipped as faulty.
+
+    Args:
+        path: The source's folder or `s3://` address.
+        split: Take the builds that wrote to this split.
+        with_empty: Also list the records that had no text.
+
+    Returns:
+        An iterator of `SkippedRecord`, in the order of the input.
+
+    Example:
+        >>> with open("data/code/cpython.jsonl", "a") as file:
+        ...     print("not JSON", file=file)
+        >>> _ = tokbin.build("corpus/more", "data/code", "tokenizer.json")
+        >>> [(record.line, record.reason) for record in tokbin.skipped_records("corpus/more")]
+        [(169, 'bad-json')]
+    """
     source = locate(path)
     for build in read_meta(source).builds_of(split):
         plan = read_plan(source, build)
@@ -76,3 +93,50 @@ def skipped_records(
                 words = file_types.name_place(file, place, plan.settings) if file else f"document {place:,}"
                 if with_empty or skip.is_fault():
                     yield SkippedRecord(file, place + 1, skip.reason, skip.detail, words)
+
+
+@dataclass(frozen=True)
+class ShownDocument:
+    """One document, as `show_documents` gives it.
+
+    Attributes:
+        origin: Its number, its id, and the file and line that it came from.
+        n_tokens: Its whole length, BOS and EOS included.
+        ids: Its first `most_tokens` ids.
+        text: Those ids decoded, special tokens included, or None if that was not asked for.
+
+    Example:
+        >>> [shown] = tokbin.show_documents(tokbin.read_source("corpus/code"), [2], most_tokens=5)
+        >>> shown.origin.line, len(shown.ids), shown.n_tokens > 5
+        (3, 5, True)
+    """
+
+    origin: Origin
+    n_tokens: int
+    ids: list[int]
+    text: str | None
+
+
+@dataclass(frozen=True)
+class SkippedRecord:
+    """A record that a build read and did not write.
+
+    Attributes:
+        file: Its input file, or None for a write from Python.
+        line: Its line, row, item or document there, counted from 1.
+        reason: A code, such as "bad-json" or "no-field".
+        detail: What was wrong, in words.
+        place: The file and the line, in words.
+
+    Example:
+        >>> _ = tokbin.Dataset("corpus").write("notes", ["One.", "", "Three."], "tokenizer.json")
+        >>> [record] = tokbin.skipped_records("corpus/notes", with_empty=True)
+        >>> record.file, record.line, record.reason
+        (None, 2, 'empty')
+    """
+
+    file: str | None
+    line: int
+    reason: str
+    detail: str
+    place: str

@@ -1,4 +1,4 @@
-"""`verify`: whether every file that mix.json and meta.json lead to is whole."""
+"""Checking that a source, a corpus or a pack is whole, by the hashes in its own records."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from tokbin.corpus.inspect import Problem
 from tokbin.corpus.remove import has_lost_its_meta
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue
 from tokbin.format import names
@@ -17,20 +18,36 @@ from tokbin.format.meta import PublishedBuild, read_meta
 from tokbin.format.mix import read_mix
 from tokbin.format.plan import StoredFile, read_plan
 from tokbin.packs.archives import is_pack, open_archive
-from tokbin.packs.chain import Chain, depth_in_chain
-from tokbin.packs.contents import MANIFEST, version_of
-from tokbin.packs.old_pack import OldPack
-from tokbin.packs.supply import PackSupply
+from tokbin.packs.reader import reader_of
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, concurrently, locate
 from tokbin.storage.base import width_for
 
+T = TypeVar("T")
+
 
 def verify_source(path: PathLike, *, observer: Observer | None = None) -> VerifyReport:
-    """Of a source, a corpus or a pack. Damage goes into the report, and is not raised."""
+    """Read every file of a source, a corpus or a pack, and compare it with its recorded SHA-256.
+
+    Damage goes into the report and is not raised, so look at its `ok`, or call its `raise_if_damaged`.
+
+    Args:
+        path: A folder, a pack's tar, or an `s3://` address.
+        observer: Called with each `Progress` and `Issue`.
+
+    Returns:
+        A `VerifyReport`.
+
+    Raises:
+        FormatError: The path is none of those, or is a source that is unfinished or in another format.
+
+    Example:
+        >>> tokbin.verify_source("corpus").ok
+        True
+    """
     location = locate(path)
     if is_pack(location):
-        return verify_pack(location, observer)
+        return _verify_pack(location, observer)
     check, sources = Check(Reporter(observer)), sources_at(location)
     mixed = _sources_in_mix(location, check) if sources != [location] else set()
     for name in sorted(mixed - {source.name for source in sources}):
@@ -56,23 +73,28 @@ def verify_source(path: PathLike, *, observer: Observer | None = None) -> Verify
     )
 
 
-def _sources_in_mix(corpus: Location, check: Check) -> set[str]:
-    try:
-        weights = read_mix(corpus) if (corpus / names.MIX).stat() else {}
-    except ConfigError as error:
-        check.problems.append(Problem(str(corpus / names.MIX), error.why))
-        return set()
-    return {name for name, weight in weights.items() if weight}
-
-
-@dataclass(frozen=True)
-class Problem:
-    file: str
-    why: str
-
-
 @dataclass
 class VerifyReport:
+    """What `verify_source` found.
+
+    Attributes:
+        path: What was verified.
+        n_files: How many files were checked.
+        n_bytes_checked: How many bytes were hashed.
+        problems: One for each damaged or missing file, with its path as `file` and the fault as `why`.
+        ok: Whether there are none.
+
+    Example:
+        >>> from pathlib import Path
+        >>> min(Path("corpus/code").glob("*/*.bin")).unlink()
+        >>> report = tokbin.verify_source("corpus/code")
+        >>> report.ok, report.problems[0].why
+        (False, 'it is not there')
+        >>> report.raise_if_damaged()
+        Traceback (most recent call last):
+        tokbin.errors.IntegrityError: ...
+    """
+
     path: Path | str
     n_files: int
     n_bytes_checked: int
@@ -83,6 +105,7 @@ class VerifyReport:
         self.ok = not self.problems
 
     def raise_if_damaged(self) -> None:
+        """Raise an `IntegrityError` that names the first problem, if there is one."""
         if self.problems:
             first, others = self.problems[0], len(self.problems) - 1
             raise IntegrityError(
@@ -93,11 +116,11 @@ class VerifyReport:
             )
 
 
-T = TypeVar("T")
-
-
 class Check:
-    """Goes on past damage, so that one run names all of it."""
+    """Gathers the files that sources' records name, then hashes them.
+
+    It goes on past damage, so that one run names all of it.
+    """
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
@@ -150,26 +173,24 @@ class Check:
             return None
 
 
-def verify_pack(location: Location, observer: Observer | None = None) -> VerifyReport:
+def _sources_in_mix(corpus: Location, check: Check) -> set[str]:
+    try:
+        weights = read_mix(corpus) if (corpus / names.MIX).stat() else {}
+    except ConfigError as error:
+        check.problems.append(Problem(str(corpus / names.MIX), error.why))
+        return set()
+    return {name for name, weight in weights.items() if weight}
+
+
+def _verify_pack(location: Location, observer: Observer | None) -> VerifyReport:
     """Goes on after a damaged shard, but not after a damaged record or a break in a tar."""
     reporter, problems, n_files, n_bytes = Reporter(observer), [], 0, 0
     try:
         with open_archive(location) as archive:
-            if version_of(archive.manifest, f"{location}/{MANIFEST}") == 1:
-                chain, files = None, OldPack(archive).files(reporter)
-            else:
-                supply = PackSupply(archive, location)
-                chain, files = Chain(supply.contents, supply.label), supply.files(reporter)
-            for path, pieces in files:
+            for _, chunks in reader_of(archive, location).files(reporter):
                 n_files += 1
-                if chain:
-                    chain.admit(path)
-                if chain and depth_in_chain(path) < 2:
-                    chain.follow(path, record := b"".join(pieces))
-                    n_bytes += len(record)
-                    continue
                 try:
-                    n_bytes += sum(map(len, pieces))
+                    n_bytes += sum(map(len, chunks))
                 except IntegrityError as error:
                     problems.append(_problem(error))
     except IntegrityError as error:

@@ -22,6 +22,11 @@ def is_plain_name(name: str) -> bool:
     return bool(name) and not name.startswith(".") and "/" not in name and "\0" not in name
 
 
+def stays_inside(path: str) -> bool:
+    """Whether a relative path, such as one in a pack, is safe to write below a folder."""
+    return all(map(is_plain_name, path.split("/")))
+
+
 def is_build_file(name: str) -> bool:
     """Whether tokbin writes a file under this path in a build's folder."""
     return bool(names.BUILD_FILE_PATTERN.fullmatch(name)) or name.startswith(f"{SCRATCH}/")

@@ -1,4 +1,4 @@
-"""Writing a pack."""
+"""Writing a pack: as a folder, as a tar, or as a tar on stdout."""
 
 from __future__ import annotations
 
@@ -12,28 +12,25 @@ from pathlib import Path
 from tokbin.errors import Code, ConfigError, Issue, StorageError, bad_argument
 from tokbin.format import names
 from tokbin.format.mix import read_mix, shares_of
-from tokbin.packs import codec, tar as tar_format
-from tokbin.packs.contents import FOLDER_SUFFIX, MANIFEST, PIPE, SUFFIXES, TAR_SUFFIX, Contents
-from tokbin.packs.supply import PlainSupply
+from tokbin.packs.archives import TAR_END, tar_header, tar_padding
+from tokbin.packs.contents import (
+    FOLDER_SUFFIX,
+    MANIFEST,
+    PIPE,
+    SUFFIXES,
+    TAR_SUFFIX,
+    Contents,
+    choose_compression,
+    compress,
+)
+from tokbin.packs.reader import SourceReader
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, locate
 from tokbin.storage.base import width_for
 from tokbin.storage.local import PENDING_SUFFIX, explained
-from tokbin.threads import ahead, behind
+from tokbin.threads import in_background, submit_ahead
 
 Members = Iterator[tuple[str, bytes]]
-
-
-@dataclass(frozen=True)
-class PackResult:
-    path: Path | str
-    sources: list[str]
-    method: str
-    level: int
-    n_files: int
-    n_bytes: int
-    stored_bytes: int
-    issues: list[Issue]
 
 
 def pack_source(
@@ -47,17 +44,43 @@ def pack_source(
     strict: bool = False,
     observer: Observer | None = None,
 ) -> PackResult:
-    """Compresses a source or a corpus into out_dir (by default beside it; "-" is a tar on stdout)."""
+    """Compress a source or a corpus into a pack, for the way to another machine.
+
+    Each file is hashed as it is read. Replaced and unfinished builds stay behind, and an unfinished source in
+    a corpus is left out with a warning.
+
+    Args:
+        path: The folder or `s3://` address of a source or a corpus.
+        out_dir: The folder that gets `NAME.tbpack`. By default the pack goes beside `path`, and "-" writes a
+            tar to stdout.
+        method: "zstd" (the default) or "lzma".
+        level: From 1 to 22 for zstd, and from 0 to 9 for lzma. The default is 3.
+        tar: Write one file, `NAME.tbpack.tar`, and not a folder.
+        overwrite: Replace an earlier pack of that name.
+        strict: Raise on a warning, before anything is written.
+        observer: Called with each `Progress` and `Issue`.
+
+    Returns:
+        A `PackResult`.
+
+    Raises:
+        ConfigError: An earlier pack is there.
+        IntegrityError: A file of the source is damaged.
+
+    Example:
+        >>> print(tokbin.pack_source("corpus/prose", "out", tar=True).path)
+        out/prose.tbpack.tar
+    """
     reporter, location = Reporter(observer, strict), locate(path)
     if out_dir == PIPE and sys.stdout.isatty():
         raise bad_argument("--out", PIPE, "a folder, unless stdout goes to a pipe or a file")
-    supply = PlainSupply(location, reporter, *codec.choose(method, level))
-    contents = supply.contents
+    reader = SourceReader(location, reporter, *choose_compression(method, level))
+    contents = reader.contents
     if names.MIX in contents.files:
-        _remark_on_mix(location, contents, reporter)
+        _check_mix(location, contents, reporter)
     reporter.check_strict()
 
-    members = _compressed(supply, reporter)
+    members = _compressed(reader, reporter)
     where: Path | str = PIPE
     if out_dir == PIPE:
         stored_bytes = _send(contents, members)
@@ -68,45 +91,75 @@ def pack_source(
             if not overwrite:
                 fix = "add --overwrite, or choose another folder with --out"
                 raise ConfigError(Code.TARGET_EXISTS, f"{target} exists", "an earlier pack is there", fix)
-            if not tar:  # a folder is replaced piece by piece, and a damaged source must not cost a good pack
-                for _, pieces in supply.files(reporter):
-                    sum(map(len, pieces))
+            if not tar:  # a folder is replaced chunk by chunk, and a damaged source must not cost a good pack
+                for _, chunks in reader.files(reporter):
+                    sum(map(len, chunks))
         stored_bytes, where = (_store_tar if tar else _store_folder)(target, contents, members), target.public
     counts = len(contents.files), contents.n_bytes, stored_bytes
     return PackResult(where, contents.sources, contents.method, contents.level, *counts, reporter.issues)
 
 
-def _remark_on_mix(corpus: Location, contents: Contents, reporter: Reporter) -> None:
+@dataclass(frozen=True)
+class PackResult:
+    """What `pack_source` wrote.
+
+    Attributes:
+        path: The pack, or "-" for stdout.
+        sources: The names of the sources in it.
+        method: How it is compressed.
+        level: The level of that compression.
+        n_files: How many files it holds.
+        n_bytes: Their size before compression.
+        stored_bytes: The pack's own size.
+        issues: Warnings, such as of a source that was left out.
+
+    Example:
+        >>> packed = tokbin.pack_source("corpus", "out")
+        >>> packed.sources, packed.stored_bytes < packed.n_bytes
+        (['code', 'prose'], True)
+    """
+
+    path: Path | str
+    sources: list[str]
+    method: str
+    level: int
+    n_files: int
+    n_bytes: int
+    stored_bytes: int
+    issues: list[Issue]
+
+
+def _check_mix(corpus: Location, contents: Contents, reporter: Reporter) -> None:
     try:
         absent = [name for name in shares_of(read_mix(corpus)) if name not in contents.sources]
-        remarks = [f"{names.MIX} names {name}, which is not in the pack" for name in absent]
+        messages = [f"{names.MIX} names {name}, which is not in the pack" for name in absent]
     except ConfigError as error:
-        remarks = [f"{error.what}: {error.why}"]
-    reporter.note(*(Issue(Code.PACK_REMARK, "warning", remark) for remark in remarks))
+        messages = [f"{error.what}: {error.why}"]
+    reporter.note(*(Issue(Code.PACK_REMARK, "warning", message) for message in messages))
 
 
-def _compressed(supply: PlainSupply, reporter: Reporter) -> Members:
-    contents = supply.contents
+def _compressed(reader: SourceReader, reporter: Reporter) -> Members:
+    contents = reader.contents
     jobs = (
-        partial(codec.compress, data, contents.method, contents.level)
-        for _, pieces in supply.files(reporter)
-        for data in pieces
+        partial(compress, data, contents.method, contents.level)
+        for _, chunks in reader.files(reporter)
+        for data in chunks
     )
-    for future, piece in zip(ahead(jobs, width_for(None)), contents.pieces(), strict=True):
-        yield piece.member, future.result()
+    for future, chunk in zip(submit_ahead(jobs, width_for(None)), contents.chunks(), strict=True):
+        yield chunk.member, future.result()
 
 
 def _write_tar(write: Callable[[bytes], object], contents: Contents, members: Members) -> int:
     def add(name: str, data: bytes) -> int:
-        header = tar_format.header(f"{contents.name}{FOLDER_SUFFIX}/{name}", len(data))
-        parts = header, data, tar_format.padding(len(data))
+        header = tar_header(f"{contents.name}{FOLDER_SUFFIX}/{name}", len(data))
+        parts = header, data, tar_padding(len(data))
         for part in parts:
             write(part)
         return sum(map(len, parts))
 
     size = add(MANIFEST, contents.to_bytes()) + sum(add(*member) for member in members)
-    write(tar_format.END)
-    return size + len(tar_format.END)
+    write(TAR_END)
+    return size + len(TAR_END)
 
 
 def _send(contents: Contents, members: Members) -> int:
@@ -135,7 +188,7 @@ def _store_folder(target: Location, contents: Contents, members: Members) -> int
         target.delete([MANIFEST])
     stale = {entry.name for entry in target.walk() if entry.name.endswith(tuple(SUFFIXES.values()))}
     size = len(manifest := contents.to_bytes())
-    with behind() as start:
+    with in_background() as start:
         for name, data in members:
             start(partial((target / name).write, data))
             stale.discard(name)

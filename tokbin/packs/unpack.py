@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tokbin.errors import Code, Issue, TokbinError, bad_argument
+from tokbin.errors import (
+    Code,
+    ConfigError,
+    FormatError,
+    IntegrityError,
+    Issue,
+    MissingFileError,
+    ResumeError,
+    StorageError,
+    TokbinError,
+    bad_argument,
+)
 from tokbin.format import names
-from tokbin.format.inventory import is_plain_name
-from tokbin.jobs.heartbeat import heartbeat, scratch_in
+from tokbin.format.inventory import fault_in, is_plain_name
+from tokbin.format.meta import Meta
+from tokbin.jobs.heartbeat import heartbeat
+from tokbin.legacy.pack import OldPack
+from tokbin.legacy.source import note_replacement
 from tokbin.packs.archives import is_pack, open_archive
-from tokbin.packs.chain import Chain, depth_in_chain
-from tokbin.packs.contents import MANIFEST, PIECE_BYTES, PIPE, version_of
-from tokbin.packs.destination import Destination, check_room, in_the_way
-from tokbin.packs.old_pack import OldPack
-from tokbin.packs.supply import PackSupply, PlainSupply, Supply
+from tokbin.packs.contents import CHUNK_BYTES, PIPE, Contents, Kind, kind_of
+from tokbin.packs.reader import Reader, SourceReader, reader_of
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import LocalPath, Location, PathLike, PendingFile, concurrently, locate
-from tokbin.threads import behind
-
-
-@dataclass(frozen=True)
-class UnpackResult:
-    path: Path | str  # the source, or the corpus
-    sources: list[str]
-    n_files: int
-    n_bytes: int
-    n_kept: int  # files that were there already, and right
-    changed: bool
-    issues: list[Issue]
+from tokbin.storage.base import width_for
+from tokbin.threads import in_background
 
 
 def unpack_pack(
@@ -43,9 +44,32 @@ def unpack_pack(
     strict: bool = False,
     observer: Observer | None = None,
 ) -> UnpackResult:
-    """Verifies and then publishes a pack ("-" is a tar on stdin), or a copy of a plain source or corpus.
+    """Verify a pack and then publish what it holds. A plain source or corpus is copied with the same checks.
 
-    `into` is the corpus that gets the sources. By default what was packed appears beside the pack.
+    Nothing is visible until every file is whole. After an interruption, the same call keeps the files that
+    are right and writes the rest. A pack that tokbin 0.1.0 made is migrated.
+
+    Args:
+        path: A pack, a source or a corpus, on disk or on S3. "-" reads a tar from stdin.
+        into: The corpus that gets the sources. By default, what was packed appears beside the pack.
+        name: Another name for the source or the corpus, which then goes to `into/name`.
+        overwrite: Replace a source of the same name, or a mix.json, that differs. The replaced data stays on
+            disk until `clean_source`.
+        strict: Raise on a warning, before anything is written.
+        observer: Called with each `Progress` and `Issue`.
+
+    Returns:
+        An `UnpackResult`.
+
+    Raises:
+        IntegrityError: The pack is damaged or cut short.
+        ConfigError: Another source of that name, or another mix.json, is there.
+        StorageError: The disk is too small.
+
+    Example:
+        >>> pack = tokbin.pack_source("corpus/prose", "out").path
+        >>> print(tokbin.unpack_pack(pack, into="copy").path)
+        copy/prose
     """
     reporter = Reporter(observer, strict)
     if name is not None and not is_plain_name(name):
@@ -54,37 +78,62 @@ def unpack_pack(
     beside = location.parent if location else LocalPath(".")
     folder = beside if into is None else locate(into)
 
-    def receive(supply: Supply) -> UnpackResult:
-        is_named_by_into = supply.contents.is_corpus and into is not None and name is None
-        target = folder if is_named_by_into else folder / (name or supply.contents.name)
+    def receive(reader: Reader) -> UnpackResult:
+        is_named_by_into = reader.contents.is_corpus and into is not None and name is None
+        target = folder if is_named_by_into else folder / (name or reader.contents.name)
         if location and target.resolved() == location.resolved():
             raise bad_argument("--into", str(folder), f"given, and lead elsewhere than to {location} itself")
-        return _receive(supply, target, overwrite, reporter)
+        return _receive(reader, target, overwrite, reporter)
 
     if location and not is_pack(location):
-        return receive(PlainSupply(location, reporter))
+        return receive(SourceReader(location, reporter))
     with open_archive(location) as archive:
-        if version_of(archive.manifest, f"{archive.label}/{MANIFEST}") == 1:
-            old = OldPack(archive)
-            return _migrate(old, folder / (name or old.contents.source), overwrite, reporter)
-        return receive(PackSupply(archive, location))
+        reader = reader_of(archive, location)
+        if isinstance(reader, OldPack):
+            return _receive_old(reader, folder / (name or reader.contents.source), overwrite, reporter)
+        return receive(reader)
 
 
-def _receive(supply: Supply, target: Location, overwrite: bool, reporter: Reporter) -> UnpackResult:
+@dataclass(frozen=True)
+class UnpackResult:
+    """What `unpack_pack` published.
+
+    Attributes:
+        path: The source, or the corpus.
+        sources: The names that the sources have there.
+        n_files: How many files the pack holds.
+        n_bytes: Their size, uncompressed.
+        n_kept: How many of them were there already, and right.
+        changed: False if everything was.
+        issues: Warnings and notes, such as on data that was replaced.
+
+    Example:
+        >>> [tokbin.unpack_pack("corpus/code", into="copy").changed for _ in range(2)]
+        [True, False]
+    """
+
+    path: Path | str
+    sources: list[str]
+    n_files: int
+    n_bytes: int
+    n_kept: int
+    changed: bool
+    issues: list[Issue]
+
+
+def _receive(reader: Reader, target: Location, overwrite: bool, reporter: Reporter) -> UnpackResult:
     reporter.check_strict()
-    contents, chain = supply.contents, Chain(supply.contents, supply.label)
-    destination = Destination(target, contents, overwrite)
+    contents = reader.contents
+    destination = _Destination(target, contents, overwrite)
     kept = destination.kept
-    check_room(
-        target,
-        sum(contents.files[path].size for path in contents.files.keys() - kept if depth_in_chain(path)),
-    )
+    missing = contents.files.keys() - kept
+    _check_room(target, sum(contents.files[path].size for path in missing if kind_of(path) is not Kind.ROOT))
     records: dict[str, bytes] = {}
     changed = False
     with ExitStack() as heartbeats:
 
         def write(paths: list[str]) -> None:
-            concurrently(lambda path: destination.place(path).write(records.pop(path)), paths)
+            concurrently(lambda path: destination.location_of(path).write(records.pop(path)), paths)
 
         def begin() -> None:
             """Not before all records are in, so that a refusal on their account leaves nothing behind."""
@@ -92,21 +141,19 @@ def _receive(supply: Supply, target: Location, overwrite: bool, reporter: Report
             if not changed:
                 changed = True
                 for build in destination.builds:
-                    heartbeats.enter_context(heartbeat(destination.place(build)))
+                    heartbeats.enter_context(heartbeat(destination.location_of(build)))
                 write([path for path in records if path.endswith(names.PLAN)])
 
-        with behind() as start:
-            for path, pieces in supply.files(reporter, {path for path in kept if depth_in_chain(path) == 2}):
-                chain.admit(path)
-                if (depth := depth_in_chain(path)) == 2:
+        with in_background() as start:
+            # A record that is kept is read all the same, for the hashes in it.
+            for path, chunks in reader.files(reporter, {path for path in kept if kind_of(path) is Kind.DATA}):
+                if (kind := kind_of(path)) is Kind.DATA:
                     begin()
-                    start(_take(destination.place(path), contents.files[path].size, pieces))
-                    continue
-                chain.follow(path, record := b"".join(pieces))
-                if depth == 0:
-                    destination.claim(path, record)
+                    start(_take(destination.location_of(path), contents.files[path].size, chunks))
+                elif kind is Kind.ROOT:
+                    destination.claim(path, b"".join(chunks))
                 elif path not in kept:
-                    records[path] = record
+                    records[path] = b"".join(chunks)
         if records:
             begin()
             write(list(records))  # the manifests, after the files that they name
@@ -120,13 +167,13 @@ def _receive(supply: Supply, target: Location, overwrite: bool, reporter: Report
     return UnpackResult(target.public, sources, *counts, changed, reporter.issues)
 
 
-def _take(place: Location, size: int, pieces: Iterator[bytes]) -> Callable[[], None]:
+def _take(location: Location, size: int, chunks: Iterator[bytes]) -> Callable[[], None]:
     """Takes in a file to its verified end, and gives the rest of its writing, for another thread."""
-    if size <= PIECE_BYTES:  # even creating small files here would hold up the stream
-        return partial(place.write, b"".join(pieces))
+    if size <= CHUNK_BYTES:  # even creating small files here would hold up the stream
+        return partial(location.write, b"".join(chunks))
     with ExitStack() as on_failure:
-        file = on_failure.enter_context(place.create(size))
-        for data in pieces:
+        file = on_failure.enter_context(location.create(size))
+        for data in chunks:
             file.write(data)
         on_failure.pop_all()
     return partial(_commit, file)
@@ -137,28 +184,99 @@ def _commit(file: PendingFile) -> None:
         file.commit()
 
 
-def _migrate(old: OldPack, target: Location, overwrite: bool, reporter: Reporter) -> UnpackResult:
-    from tokbin.legacy.migrate import migrate_source
-
-    before = (target / names.META).stat()
-    check_room(target, 2 * old.n_bytes)
+def _receive_old(old: OldPack, target: Location, overwrite: bool, reporter: Reporter) -> UnpackResult:
+    _check_room(target, old.room_needed)
     try:
-        # Named after the pack, so that the next run takes over what a killed one left.
-        with scratch_in(target / old.sha256[:16]) as scratch:
-            for path, pieces in old.files(reporter):
-                with (scratch / path).create() as file:
-                    for data in pieces:
-                        file.write(data)
-                    file.commit()
-            migrate_source(scratch, target, overwrite=overwrite)
+        changed = old.migrate(target, overwrite, reporter)
     except TokbinError as error:
-        if not target.folders():
-            target.prune()
         if error.code == Code.TARGET_EXISTS:  # its advice names another command's flag
-            raise in_the_way(target) from None
+            raise _in_the_way(target) from None
         raise
-    changed = (target / names.META).stat() != before
-    reporter.note(Issue(Code.PACK_REMARK, "info", "tokbin 0.1.0 made this pack, so its source was migrated"))
-    return UnpackResult(
-        target.public, [target.name], len(old.contents.files), old.n_bytes, 0, changed, reporter.issues
-    )
+    counts = len(old.contents.files), old.n_bytes, 0
+    return UnpackResult(target.public, [target.name], *counts, changed, reporter.issues)
+
+
+class _Destination:
+    """Where a pack's files go: what is there already, and what publishing will swap in."""
+
+    def __init__(self, target: Location, contents: Contents, overwrite: bool) -> None:
+        self._target, self._contents, self._overwrite = target, contents, overwrite
+        self._swaps: dict[str, tuple[bytes, str | None]] = {}
+        self.replaced: list[Location] = []
+        in_builds = [path for path in contents.files if kind_of(path) is not Kind.ROOT]
+        self.builds = sorted({"/".join(path.split("/")[:2]) for path in in_builds})
+        self._listed = self._list_builds()  # spares a request for each file that is absent
+        found = concurrently(self._holds, in_builds, width_for(target))
+        self.kept = {path for path, is_held in zip(in_builds, found, strict=True) if is_held}
+
+    def location_of(self, path: str) -> Location:
+        return self._target / (path if self._contents.is_corpus else path.partition("/")[2])
+
+    def claim(self, path: str, data: bytes) -> None:
+        """Notes a meta.json or mix.json for publishing, unless another is in its way."""
+        location = self.location_of(path)
+        try:
+            held, token = location.read_versioned()
+        except MissingFileError:
+            self._swaps[path] = data, None
+            return
+        if held == data:
+            return
+        if not self._overwrite:
+            raise _in_the_way(location if path == names.MIX else location.parent)
+        if path != names.MIX:
+            _check_build_names(held, data, location)
+            self.replaced.append(location.parent)
+        self._swaps[path] = data, token
+
+    def publish(self) -> bool:
+        """Says whether there was anything to publish."""
+        present = self._list_builds()
+        for path in self._contents.files:
+            if kind_of(path) is not Kind.ROOT and path not in present:
+                raise _conflict(self.location_of(path), "it was removed")
+        for source in self.replaced:
+            note_replacement(source)
+        for path in sorted(self._swaps, key=lambda path: path == names.MIX):  # mix.json names the sources
+            data, token = self._swaps[path]
+            if not self.location_of(path).swap(data, token) and self.location_of(path).read() != data:
+                raise _conflict(self.location_of(path), "something else wrote it")
+        for build in self.builds:
+            with suppress(StorageError):  # a role may lack the right to delete
+                self.location_of(build).discard_pending()
+        return bool(self._swaps)
+
+    def _holds(self, path: str) -> bool:
+        return path in self._listed and not fault_in(self.location_of(path), self._contents.files[path])
+
+    def _list_builds(self) -> set[str]:
+        return {f"{build}/{entry.name}" for build in self.builds for entry in self.location_of(build).walk()}
+
+
+def _in_the_way(location: Location) -> ConfigError:
+    fix = "add --overwrite, or choose another place with --into or --name"
+    return ConfigError(Code.TARGET_EXISTS, f"{location} exists", "it differs from the pack's", fix)
+
+
+def _check_room(target: Location, n_bytes: int) -> None:
+    if (free := target.free_bytes()) is not None and free < n_bytes:
+        why = f"it needs {n_bytes:,} bytes, and {free:,} are free"
+        fix = "free some space, or choose another disk with --into"
+        raise StorageError(Code.DISK_FULL, f"no room to unpack into {target}", why, fix)
+
+
+def _check_build_names(held: bytes, new: bytes, location: Location) -> None:
+    """A build is written into its folder, which must not be that of other, published bytes."""
+    with suppress(FormatError, IntegrityError):  # then nothing readable is there to protect
+        old = {build.name: build for build in Meta.parse(held, location).builds}
+        for build in Meta.parse(new, location).builds:
+            other = old.get(build.name, build)
+            if (other.plan_sha256, other.manifest_sha256) != (build.plan_sha256, build.manifest_sha256):
+                what = f"{location.parent / build.name} exists"
+                why = "the pack has other files under that name"
+                raise ConfigError(Code.TARGET_EXISTS, what, why, f"first run: tokbin rm {location.parent}")
+
+
+def _conflict(location: Location, why: str) -> ResumeError:
+    what = f"{location} changed while the pack was being unpacked"
+    return ResumeError(Code.PUBLISH_CONFLICT, what, why, "run the same command again")

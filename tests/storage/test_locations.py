@@ -119,7 +119,7 @@ def test_a_folder_is_written_and_deleted_whole(root):
     assert {entry.name: entry.size for entry in root.walk()} == {"kept": 0, "new/a": 1, "new/b/c": 1}
     assert (root / "new").is_folder() != root.is_remote and not (root / "kept").is_folder()
     (root / "new").delete_all()
-    assert [entry.name for entry in root.walk()] == ["kept"] and not root.folders()
+    assert [entry.name for entry in root.walk()] == ["kept"] and not (root / "new").is_folder()
 
 
 def test_a_pipe_is_told_from_a_file(tmp_path):

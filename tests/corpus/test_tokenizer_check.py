@@ -5,7 +5,7 @@ import tokbin
 from tokbin.errors import Code
 
 
-def traps(report):
+def problems(report):
     return " | ".join(issue.message for issue in report.issues if issue.code == Code.TOKENIZER_TRAP)
 
 
@@ -32,6 +32,6 @@ def test_bytes_a_token_on_the_users_text(tmp_path, tiny, texts, cli):
         ),
     ],
 )
-def test_traps(tiny, edited, change, words):
-    assert words not in traps(tokbin.check_tokenizer(tiny))
-    assert words in traps(tokbin.check_tokenizer(edited(change)))
+def test_problems(tiny, edited, change, words):
+    assert words not in problems(tokbin.check_tokenizer(tiny))
+    assert words in problems(tokbin.check_tokenizer(edited(change)))

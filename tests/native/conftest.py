@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 
 from tokbin import native
 from tokbin.native import Tables
-from tokbin.tokenizer.pipeline import recognise
+from tokbin.tokenizer.recognition.pipeline import recognise
 
 
 def to_buffers(documents, offset_dtype=np.int32):

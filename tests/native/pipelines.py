@@ -9,7 +9,7 @@ import random
 
 import tokenizers
 
-from tokbin.tokenizer.recognition.model import byte_alphabet
+from tokbin.tokenizer.recognition.pipeline import byte_alphabet
 
 # `make test-long` sets this.
 IS_LONG = bool(os.environ.get("TOKBIN_LONG_TESTS"))

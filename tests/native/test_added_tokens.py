@@ -19,7 +19,7 @@ from tests.native.pipelines import (
     seeds,
     spelled,
 )
-from tokbin.tokenizer.pipeline import Declined
+from tokbin.tokenizer.recognition.pipeline import Declined
 
 LETTERS = "ab<>é中 \n▁"
 BYTE_LEVEL_KINDS = [

@@ -14,7 +14,7 @@ import tokbin
 from tests.native.pipelines import BYTE_LEVEL, FLAGS, byte_spec, character_spec, seeds, spelled
 from tokbin.errors import Code
 from tokbin.native import Tables
-from tokbin.tokenizer.pipeline import recognise
+from tokbin.tokenizer.recognition.pipeline import recognise
 
 pytestmark = pytest.mark.usefixtures("each_instruction_set", "pair_of")
 

@@ -20,7 +20,7 @@ from tests.native.pipelines import (
     split_by,
 )
 from tokbin.native import Tables
-from tokbin.tokenizer.pipeline import Declined, recognise
+from tokbin.tokenizer.recognition.pipeline import Declined, recognise
 
 DIGITS = {"type": "Digits", "individual_digits": True}
 BARE = BYTE_LEVEL | {"use_regex": False}

@@ -11,7 +11,7 @@ from tokbin import native
 pytestmark = pytest.mark.usefixtures("each_instruction_set")
 
 INVALID = {
-    "stray tail": b"\x80",
+    "lone tail": b"\x80",
     "extra tail": b"\xc3\xa9\xa9",
     "two bytes cut short": b"\xc3",
     "three bytes cut short": b"\xe4\xb8",

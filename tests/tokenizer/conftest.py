@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from tests.native.pipelines import FLAGS
+from tokbin import Tokenizer
+from tokbin.tokenizer import encoder_pool
 
 
 @pytest.fixture
@@ -25,3 +27,18 @@ def folder_with(tmp_path, tiny):
         return folder
 
     return save
+
+
+@pytest.fixture(scope="session", params=["native", "tokenizers"])
+def tokenizer(request, tiny):
+    return Tokenizer.load(tiny, engine=request.param)
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    monkeypatch.setattr(encoder_pool, "RUN_SIZE", 2000)
+
+
+@pytest.fixture
+def file(tiny, tmp_path):
+    return Tokenizer.load(tiny).save(tmp_path / "saved") / "tokenizer.tokbin"

@@ -12,8 +12,7 @@ from tests.native.pipelines import FLAGS, NFC, SPLITS, byte_spec, character_spec
 from tokbin import ConfigError, DataError
 from tokbin.errors import Code
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.loaded import prepare
-from tokbin.tokenizer.loading import TokenizerFiles
+from tokbin.tokenizer.loading import TokenizerFiles, load_for_build
 from tokbin.tokenizer.reference import Reference
 
 MERGES = [("a", "b"), ("ab", "c"), ("b", "c"), ("1", "2")]
@@ -50,8 +49,10 @@ def damage(spec, rng):
 def outcome(data, parse_special):
     offsets = np.cumsum([0, *(len(text.encode()) for text in TEXTS)])
     try:
-        recipe = prepare(TokenizerFiles("bad.json", data), Settings(eos=False, parse_special=parse_special))
-        ids, ends = recipe.encoder().encode(np.frombuffer("".join(TEXTS).encode(), np.uint8), offsets)
+        loaded = load_for_build(
+            TokenizerFiles("bad.json", data), Settings(eos=False, parse_special=parse_special)
+        )
+        ids, ends = loaded.encoder().encode(np.frombuffer("".join(TEXTS).encode(), np.uint8), offsets)
     except ConfigError as error:
         assert error.code == Code.BAD_TOKENIZER and "bad.json" in error.what and error.why and error.fix
         return "error"
@@ -60,7 +61,7 @@ def outcome(data, parse_special):
         return "error"
     expected = Reference(data, "bad.json", parse_special=parse_special).encode(TEXTS)
     assert [part.tolist() for part in np.split(ids, ends[:-1])] == expected
-    return recipe.engine_version[0]
+    return loaded.engine_version[0]
 
 
 @pytest.mark.parametrize("name", SPECS)

@@ -1,14 +1,13 @@
-"""Which tokens begin and end a document, and what is said about the choice."""
+"""Which tokens begin a document, end it and pad it, and the reasons that are given."""
 
 import pytest
 from support import documents, fails, make_texts, stop_partway, write_jsonl
 
 import tokbin
-from tokbin import ConfigError
+from tokbin import ConfigError, Tokenizer
 from tokbin.errors import Code
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.loaded import prepare
-from tokbin.tokenizer.loading import fetch
+from tokbin.tokenizer.loading import load_for_build
 
 CONFIG = "tokenizer_config.json"
 TEXT = {"Sequence": {"id": "A", "type_id": 0}}
@@ -24,8 +23,8 @@ def template(*single):
 
 def loaded(tokenizer, **settings):
     """The vocabulary, and the last thing said under each code."""
-    recipe = prepare(fetch(tokenizer), Settings(**settings), "tokenizers")
-    return recipe.vocabulary, {issue.code: f"{issue.level}: {issue.message}" for issue in recipe.issues}
+    result = load_for_build(tokenizer, Settings(**settings), "tokenizers")
+    return result.vocabulary, {issue.code: f"{issue.level}: {issue.message}" for issue in result.issues}
 
 
 @pytest.mark.parametrize(
@@ -186,3 +185,28 @@ def test_a_bos_is_remarked_on_or_inserted_once(tmp_path, folder_with, parts, add
     result = tokbin.build(tmp_path / "out", path, folder, bos=True, engine="tokenizers")
     assert Code.BOS_LEFT_OUT not in [issue.code for issue in result.issues]
     assert documents(tmp_path / "out") == [[1, 66, 0]]
+
+
+@pytest.mark.parametrize(
+    ("more", "config", "pad", "code"),
+    [
+        (["<x>", "<pad>"], {"pad_token": "<x>"}, "<x>", Code.PAD_CHOSEN),
+        (["<x>"], {"pad_token_id": 400}, "<x>", Code.PAD_CHOSEN),
+        (["<|reserved_0|>", "<|finetune_right_pad_id|>"], {}, "<|finetune_right_pad_id|>", Code.PAD_REPLACED),
+        (["<|image_pad|>", "<unused0>"], {"pad_token": "<|endoftext|>"}, "<unused0>", Code.PAD_REPLACED),
+        (
+            ["<|im_end|>", "[PAD]"],
+            dict.fromkeys(["pad_token", "eos_token"], "<|im_end|>"),
+            "[PAD]",
+            Code.PAD_REPLACED,
+        ),
+        (["<extra_id_0>", "<unk>"], {"pad_token": "<|endoftext|>"}, "<|endoftext|>", Code.NO_PAD),
+        ([], {"pad_token": "<absent>"}, None, Code.NO_PAD),
+    ],
+)
+def test_the_pad_token(folder_with, more, config, pad, code):
+    tokenizer = Tokenizer.load(
+        folder_with(more=more, ordinary=["<PAD>"], configs={"tokenizer_config.json": config})
+    )
+    assert (tokenizer.pad_id, tokenizer.issues[-1].code) == (tokenizer.vocab.get(pad), code)
+    assert (tokenizer.issues[-1].level == "warning") == (tokenizer.pad_id == tokenizer.eos_id)

@@ -15,8 +15,8 @@ from tokbin import CompatibilityError, Dataset, WriterConfig
 from tokbin.errors import Code
 from tokbin.inputs.batch import Batch
 from tokbin.native.strings import Strings
-from tokbin.tokenizer import loaded
-from tokbin.tokenizer.loading import fetch
+from tokbin.tokenizer import compiling
+from tokbin.tokenizer.loading import fetch, load_for_build
 from tokbin.write import spot_check
 from tokbin.write.stream import records
 
@@ -25,14 +25,14 @@ TEXTS = make_texts(200)
 TEXTS[150] = "雨 qz " * 3000  # most of its unit, so that the excerpt falls in it
 
 BREAK_KERNEL = """
-from tokbin.tokenizer import loaded
-from tokbin.tokenizer import (pipeline)
+from tokbin.tokenizer import compiling
+from tokbin.tokenizer.recognition import pipeline
 
 def without_last_merge(spec, **options):
     model = spec["model"] | {"merges": spec["model"]["merges"][:-1]}
     return pipeline.recognise(spec | {"model": model}, **options)
 
-loaded.recognise = without_last_merge
+compiling.recognise = without_last_merge
 """
 
 disagrees = partial(fails, CompatibilityError, Code.ENGINES_DISAGREE, "--engine tokenizers")
@@ -40,7 +40,7 @@ disagrees = partial(fails, CompatibilityError, Code.ENGINES_DISAGREE, "--engine 
 
 @pytest.fixture
 def wrong_kernel(monkeypatch):
-    monkeypatch.setattr(loaded, "recognise", loaded.recognise)  # to have it put back
+    monkeypatch.setattr(compiling, "recognise", compiling.recognise)  # to have it put back
     exec(BREAK_KERNEL, {})
 
 
@@ -79,10 +79,10 @@ def test_the_probe_stops_a_build_before_anything_is_written(tmp_path, path, merg
 
 
 def test_the_probe_holds_the_tokenizers_own_added_tokens(tmp_path, path, tiny, monkeypatch):
-    spec, real = json.loads(Path(tiny).read_text()), loaded.recognise
+    spec, real = json.loads(Path(tiny).read_text()), compiling.recognise
     spec["added_tokens"].append(spec["added_tokens"][0] | {"id": 400, "content": "<think>", "special": False})
     (tmp_path / "thinking.json").write_text(json.dumps(spec))
-    monkeypatch.setattr(loaded, "recognise", lambda _, **options: real(fetch(tiny).spec, **options))
+    monkeypatch.setattr(compiling, "recognise", lambda _, **options: real(fetch(tiny).spec, **options))
     with disagrees("the probe text", "<think>"):
         tokbin.build(tmp_path / "out", path, tmp_path / "thinking.json")
 
@@ -182,7 +182,7 @@ def test_sampling_changes_nothing_that_is_stored(tmp_path, data, tiny, monkeypat
 
 @pytest.mark.parametrize("texts", [["a"], ["🙂" * 999], ["a", "雨" * 999, "b"], ["é"] * 999, TEXTS[:99]])
 def test_an_excerpt_is_short_and_comes_from_the_documents_that_it_names(tiny, texts):
-    prepared = loaded.prepare(fetch(tiny), WriterConfig().to_settings())
+    prepared = load_for_build(tiny, WriterConfig().to_settings())
     sampler = spot_check.Sampler(prepared, prepared.encoder())
     sampler.see(Batch.of(Strings.of([b"before", b"", *map(str.encode, texts)]), 5, {}).since(6), 3)
     samples = sampler.take()
@@ -193,7 +193,7 @@ def test_an_excerpt_is_short_and_comes_from_the_documents_that_it_names(tiny, te
 
 
 def test_excerpts_grow_rarer_through_a_unit(tiny):
-    prepared = loaded.prepare(fetch(tiny), WriterConfig().to_settings())
+    prepared = load_for_build(tiny, WriterConfig().to_settings())
     sampler = spot_check.Sampler(prepared, prepared.encoder())
     texts = Strings.of([b"a" * (1 << 20)])
     for place in range(1024):

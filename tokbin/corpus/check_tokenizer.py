@@ -1,4 +1,4 @@
-"""A tokenizer's traps, and how it does on the user's text."""
+"""A tokenizer's problems, and how it does on the user's text."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ from tokbin.native.strings import Strings
 from tokbin.progress import Observer, Reporter
 from tokbin.read.source import Source, read_source
 from tokbin.storage import Location, PathLike, as_list, locate
-from tokbin.tokenizer.loaded import LoadedTokenizer, prepare
-from tokbin.tokenizer.loading import TokenizerFiles
+from tokbin.tokenizer import special
+from tokbin.tokenizer.loaded import LoadedTokenizer
+from tokbin.tokenizer.loading import TokenizerFiles, load_for_build
 from tokbin.tokenizer.reference import Reference
+from tokbin.tokenizer.summary import Summary
 from tokbin.write.holdout import held_out
 from tokbin.write.request import stored_tokenizer
 from tokbin.write.task import Task
@@ -31,7 +33,7 @@ with needs_extra("build", "checking a tokenizer"):
     from tokbin.inputs.batch import FilePart
     from tokbin.inputs.discovery import discover
     from tokbin.inputs.reader import read_part
-    from tokbin.tokenizer.api.traps import traps
+    from tokbin.tokenizer.agreement import probe_texts
     from tokbin.tokenizer.loading import fetch
     from tokbin.tokenizer.tokenizer import Tokenizer
     from tokbin.write.request import stored_tokenizer
@@ -43,6 +45,26 @@ LONGEST_EXCERPT = 16 << 10
 
 @dataclass(frozen=True)
 class TokenizerReport:
+    """What `check_tokenizer` found.
+
+    Attributes:
+        name: The tokenizer's file, folder or Hub id.
+        engine: "native" or "tokenizers".
+        vocab_size: The largest id plus one.
+        eos_id: The EOS that a build would choose, or None.
+        bos_id: The BOS that a build would choose, or None.
+        pad_id: The pad token, or None.
+        sampled_bytes: How much of the input's text was encoded.
+        bytes_per_token: The average over that text, or None without inputs.
+        against: How it was compared with a source, or None if it was not.
+        issues: Its problems as warnings, and remarks on what was chosen and why.
+
+    Example:
+        >>> report = tokbin.check_tokenizer("tokenizer.json")
+        >>> report.vocab_size, report.eos_id
+        (400, 0)
+    """
+
     name: str
     engine: str
     vocab_size: int
@@ -52,7 +74,7 @@ class TokenizerReport:
     sampled_bytes: int
     bytes_per_token: float | None
     against: Comparison | None
-    issues: tuple[Issue, ...]  # the traps are its warnings
+    issues: tuple[Issue, ...]
 
 
 def check_tokenizer(
@@ -63,10 +85,25 @@ def check_tokenizer(
     observer: Observer | None = None,
     **settings: Any,
 ) -> TokenizerReport:
-    """`settings` say how to read the inputs, as for `build`.
+    """Look for problems in a tokenizer, try it on your text, and compare it with a source.
 
-    With `against`, raises IntegrityError unless the tokenizer gives that source's ids here. The tokenizer
-    then defaults to the one stored in it.
+    A problem does not raise: it is a warning in the report's `issues`.
+
+    Args:
+        tokenizer: Any form that `Tokenizer.load` takes without further arguments, or a `Tokenizer`. By
+            default it is the one stored in `against`.
+        inputs: Files or folders of text, as for `build`. About 2 MB of them are encoded.
+        against: A source whose ids the tokenizer must give on this machine.
+        observer: A function that is called with each `Issue` as it is found.
+        **settings: How to read the inputs, such as `field`, as for `build`.
+
+    Raises:
+        IntegrityError: The tokenizer does not give the ids of `against`.
+
+    Example:
+        >>> report = tokbin.check_tokenizer("tokenizer.json", "data/prose", against="corpus/prose")
+        >>> report.bytes_per_token > 1, report.against.n_documents > 0
+        (True, True)
     """
     if tokenizer is None:
         if against is None:
@@ -80,7 +117,7 @@ def check_tokenizer(
     if paths and not texts:
         why, fix = "the start of its files has no usable record", "check --from, --field and --encoding"
         raise DataError(Code.NO_DOCUMENTS, "the input holds no documents", why, fix)
-    reporter.note(*traps(loaded, texts))
+    reporter.note(*_problems(loaded, texts))
     n_bytes, n_tokens = sum(len(text.encode()) for text in texts), len(loaded.encode_flat(texts)[0])
     comparison = None if against is None else compare(files, locate(against), reporter)
     return TokenizerReport(
@@ -95,6 +132,46 @@ def check_tokenizer(
         comparison,
         tuple(reporter.issues),
     )
+
+
+def _problems(tokenizer: Tokenizer, texts: list[str]) -> list[Issue]:
+    """What tends to surprise those who train with it. With no texts, the round trip is tried on a probe."""
+    found = [*_of_the_file(tokenizer), *_of_a_round_trip(tokenizer, texts or probe_texts({}), bool(texts))]
+    warnings = [Issue(Code.TOKENIZER_TRAP, "warning", message) for message in found]
+    summary = Summary.of(tokenizer.files, dict(tokenizer.vocab))
+    return [*tokenizer.issues, *special.bos_left_out(tokenizer.files, summary), *warnings]
+
+
+def _of_the_file(tokenizer: Tokenizer) -> Iterator[str]:
+    spec = tokenizer.files.spec
+    if tokenizer.eos_id is None:
+        yield "it has no EOS that tokbin can find; a build needs --eos-token or --no-eos"
+    elif tokenizer.bos_id == tokenizer.eos_id:
+        yield "its BOS is its EOS, so --bos would put that token twice between documents"
+    if truncation := spec.get("truncation"):
+        length = truncation.get("max_length")
+        yield f"its file cuts every text at {length} tokens; tokbin ignores that, but `tokenizers` obeys"
+    if spec.get("padding"):
+        yield "its file pads every batch; tokbin ignores that, but `tokenizers` obeys"
+
+    ids = set(tokenizer.vocab.values())
+    if unused := max(ids) + 1 - len(ids):
+        first = min(set(range(len(ids) + 1)) - ids)
+        rows = f"an embedding needs {max(ids) + 1:,} rows, not {len(ids):,}"
+        yield f"{unused:,} id(s) have no token, from {first:,} on; {rows}"
+    for entry in spec.get("added_tokens") or ():
+        if (given := tokenizer.vocab.get(entry["content"], entry["id"])) != entry["id"]:
+            yield f"{entry['content']!r} has the id {given:,}, though its file says {entry['id']:,}"
+            break
+
+
+def _of_a_round_trip(tokenizer: Tokenizer, texts: list[str], are_yours: bool) -> Iterator[str]:
+    decoded = [tokenizer.decode(encoding.ids) for encoding in tokenizer.encode_batch(texts)]
+    if changed := [(text, back) for text, back in zip(texts, decoded, strict=True) if text != back]:
+        first = next(at for at, (one, other) in enumerate(zip_longest(*changed[0])) if one != other)
+        before, after = (text[max(first - 5, 0) : first + 20] for text in changed[0])
+        share = f"{len(changed):,} of {len(texts):,} {'sampled documents' if are_yours else 'probe texts'}"
+        yield f"decoding does not give back {share}: {before!r} becomes {after!r}"
 
 
 def _sample(paths: Sequence[PathLike], settings: Settings, reporter: Reporter) -> Iterator[str]:
@@ -122,11 +199,25 @@ DOCUMENTS_TRIED = 100  # in each
 
 @dataclass(frozen=True)
 class Comparison:
+    """The documents of a source for which a tokenizer gave the stored ids.
+
+    Attributes:
+        source: The source's path.
+        is_same_file: Whether the tokenizer has the fingerprint of the one stored there.
+        n_documents: How many documents were compared.
+        n_tokens: How many tokens those have.
+        n_from_inputs: How many were read from the input files again. The others were decoded from their ids.
+
+    Example:
+        >>> tokbin.check_tokenizer(against="corpus/prose").against.is_same_file
+        True
+    """
+
     source: str
-    is_same_file: bool  # by fingerprint
+    is_same_file: bool
     n_documents: int
     n_tokens: int
-    n_from_inputs: int  # the other documents were decoded and encoded again
+    n_from_inputs: int
 
 
 def compare(files: TokenizerFiles, location: Location, reporter: Reporter) -> Comparison:
@@ -135,14 +226,14 @@ def compare(files: TokenizerFiles, location: Location, reporter: Reporter) -> Co
     for build in meta.builds:
         plan = read_plan(location, build)
         unframed = replace(plan.settings, bos=False, eos=False, bos_token=None, eos_token=None, dtype=None)
-        recipe = prepare(files.taking_fewest(False), unframed)
-        is_same_file = recipe.vocabulary.fingerprint == meta.vocabulary.fingerprint
+        loaded = load_for_build(files.taking_fewest(False), unframed)
+        is_same_file = loaded.vocabulary.fingerprint == meta.vocabulary.fingerprint
         stored = Reference(
             stored_tokenizer(location, plan).data, files.name, parse_special=unframed.parse_special
         )
         split = next(name for name in plan.settings.splits if name in build.splits)
-        source, encoder = read_source(location, split), recipe.encoder()
-        for number, text in _documents(source, build, plan, recipe, split):
+        source, encoder = read_source(location, split), loaded.encoder()
+        for number, text in _documents(source, build, plan, loaded, split):
             held = source.doc(number).tolist()
             held = held[meta.bos_id is not None : len(held) - (meta.eos_id is not None)]
             texts = Strings.of([stored.decode(held).encode() if text is None else text])
@@ -173,7 +264,7 @@ def compare(files: TokenizerFiles, location: Location, reporter: Reporter) -> Co
 
 
 def _documents(
-    source: Source, build: PublishedBuild, plan: Plan, recipe: LoadedTokenizer, split: str
+    source: Source, build: PublishedBuild, plan: Plan, loaded: LoadedTokenizer, split: str
 ) -> Iterator[tuple[int, bytes | None]]:
     """The first documents of some units, each with its text if the input file is still there."""
     builds = source.meta.builds_of(split)
@@ -186,20 +277,20 @@ def _documents(
     ] or [("", range(before, min(firsts[-1], before + DOCUMENTS_TRIED)))]
     for shard, numbers in shards[:: -(-len(shards) // SHARDS_TRIED)]:
         texts = (
-            _texts(plan, recipe, names.unit_of(shard), split, len(numbers))
+            _texts(plan, loaded, names.unit_of(shard), split, len(numbers))
             if plan.reader == READER_VERSION and shard
             else []
         )
         yield from zip_longest(numbers, texts)
 
 
-def _texts(plan: Plan, recipe: LoadedTokenizer, unit: int, split: str, count: int) -> list[bytes]:
+def _texts(plan: Plan, loaded: LoadedTokenizer, unit: int, split: str, count: int) -> list[bytes]:
     task = Task.whole(plan, unit)
     for file in task.files:
         entry = locate(plan.path_of(file)).stat()
         if not entry or (entry.size, entry.version) != (file.size, file.version):
             return []
-    job = BuildJob(locate("."), list(map(locate, plan.roots)), plan.settings, recipe)
+    job = BuildJob(locate("."), list(map(locate, plan.roots)), plan.settings, loaded)
     with closing(job.batches(task)) as batches:
         texts = (
             batch.texts.at(index)

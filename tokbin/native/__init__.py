@@ -44,10 +44,10 @@ class InvalidText(ValueError):
 
 
 def force_portable() -> bool:
-    choice = os.environ.get("TOKBIN_KERNEL") or "best"
-    if choice not in ("best", "portable"):
-        raise bad_argument("the environment variable TOKBIN_KERNEL", choice, "'best' or 'portable'")
-    return choice == "portable"
+    value = os.environ.get("TOKBIN_KERNEL") or "best"
+    if value not in ("best", "portable"):
+        raise bad_argument("the environment variable TOKBIN_KERNEL", value, "'best' or 'portable'")
+    return value == "portable"
 
 
 def instruction_set() -> str:

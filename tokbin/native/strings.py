@@ -67,12 +67,12 @@ class Strings:
         changes = sorted((index, new) for index, new in replacements.items() if new or old[index])
         if not changes:
             return self
-        pieces: list[bytes | memoryview] = []
+        parts: list[bytes | memoryview] = []
         lengths, kept_from = old.astype(np.int64), self.offsets[0]
         for index, new in changes:
-            pieces += [self.data[kept_from : self.offsets[index]].data, new]
+            parts += [self.data[kept_from : self.offsets[index]].data, new]
             lengths[index], kept_from = len(new), self.offsets[index + 1]
-        data = b"".join([*pieces, self.data[kept_from : self.offsets[-1]].data])
+        data = b"".join([*parts, self.data[kept_from : self.offsets[-1]].data])
         return Strings(np.frombuffer(data, np.uint8), np.concatenate([[0], np.cumsum(lengths)]))
 
 

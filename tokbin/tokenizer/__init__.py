@@ -1,1 +1,1 @@
-"""Loading a tokenizer, choosing its special tokens, and choosing the engine that runs it."""
+"""Tokenizers. `loading` turns any form of one into a `LoadedTokenizer`, for a build or `tokbin.Tokenizer`."""

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import pairwise, zip_longest
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import Any
 
-from tokbin.errors import Code, CompatibilityError, DataError, Issue
-from tokbin.format.meta import Vocabulary
+from tokbin.errors import Code, CompatibilityError, Issue
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import reference
-
-if TYPE_CHECKING:
-    from tokbin.tokenizer.loaded import Encoder
+from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
 
 # 1.x itself departs from 0.23, which defines the ids, on some rare characters.
 IS_BINDING = not reference.IS_1X
@@ -24,21 +22,18 @@ def ids_of_each(encoder: Encoder, texts: Strings) -> list[list[int]]:
     return [ids[start:stop].tolist() for start, stop in pairwise([0, *ends])]
 
 
-def difference(library: reference.Reference, vocabulary: Vocabulary, text: str, ids: list[int]) -> str | None:
-    """Says how the kernel's ids for a text, BOS and EOS included, depart from the library's, if they do."""
-    try:
-        framed = [vocabulary.bos_id, *library.encode_one(text), vocabulary.eos_id]
-    except DataError as error:
-        return f"tokenizers {reference.VERSION} cannot encode {text[:60]!r}: {error.why}"
-    expected = [token for token in framed if token is not None]
-    if ids == expected:
-        return None
-    first = next(at for at, (one, other) in enumerate(zip_longest(ids, expected)) if one != other)
-    near = slice(max(first - 1, 0), first + 4)
-    return (
-        f"for {library.decode(expected[near])!r} the kernel gives {ids[near]}, "
-        f"and tokenizers {reference.VERSION} gives {expected[near]}"
-    )
+def probe(loaded: LoadedTokenizer, files: TokenizerFiles) -> None:
+    """Checks new tables before they see a document. A difference that is not binding is an issue."""
+    if not loaded.is_comparable:
+        return
+    texts, encoder = probe_texts(files.spec), loaded.encoder()
+    ids = ids_of_each(encoder, Strings.of([text.encode() for text in texts]))
+    loaded.spare_encoders.append(encoder)  # setting up its caches takes as long as encoding 10 MB
+    if why := next(filter(None, map(loaded.difference, texts, ids)), None):
+        document = f"the probe text for {files.name}"
+        if IS_BINDING:
+            raise error(document, why)
+        loaded.issues.append(warning(document, why))
 
 
 def error(document: str, why: str) -> CompatibilityError:
@@ -54,3 +49,36 @@ def warning(document: str, why: str) -> Issue:
         f"with {_WAY_OUT}; a finished split also needs --overwrite"
     )
     return Issue(Code.ENGINES_DISAGREE, "warning", message)
+
+
+MOST_ADDED_TOKENS = 32  # of the special ones, and of the others
+
+# Only characters of Unicode 9 or earlier, on which the releases of `tokenizers` agree.
+_TEXTS = [
+    "The quick brown fox, having read all the international news, jumps over the lazy dog.",
+    " It's they'RE we've I'M you'll he'd don't DON'T 'tis o'clock rock'n'roll it\u2019s ''s\t's\f'd x'\u017f",
+    "camelCase HTTPServer XMLHttpRequest snake_case iPhone McDonald's \u01c5ungla \u0130stanbul STRASSE",
+    "0 12 345 6789 1234567890 3.14 1,000,000 -1e10 0xFF a1b22c333 x\u00b2 \u00bd \u2167 \u0663\u0664\u0665",
+    "a  b   c\t\td \t e\n\nf\n \ng \n\n1\r\n\r\nh\rj\v\f\x1c\x85k\u00a0l\u2003 m\u2028n\u3000\u3000o  ",
+    "\n",
+    "   ",
+    "def main():\n    if x[0] != y['k']:\n        return {\"a\": -1}  # done\n\n\n\t\t}\n});\n/* a *//\n/b",
+    '<p class="a">&amp;</p> file:///usr/a?b=c#d $5 @you ...!!!\n\n?! -- \\n _a .b \u2581c \u2581\u2581',
+    "\x00\x01!\x04!\x1b[0m\x7f \u00ad \u200b\u200d \ufeff \ufffd \ue000",
+    "Où est le café? Größe, mañana, Łódź, Tiếng Việt. Привет, мир! Ελληνικά. Հայերեն ქართული",
+    "中文的句子没有空格，直到2024年。日本語のテキスト、カタカナー。한국어 문장입니다 abc漢字123かな",
+    "مَرْحَبًا بالعالم שָׁלוֹם नमस्ते दुनिया বাংলা ভাষা தமிழ் ภาษาไทยที่นี่ ግዕዝ",
+    "e\u0301 A\u030a a\u0302\u0323 \u0301\u0301 1\u20e3 \u212b \u0958 \u1112\u1161\u11ab \u304b\u3099 \ufb01",
+    "🙂 👍🏽 👨\u200d👩\u200d👧 🇫🇷 ❤\ufe0f → ∑ € \U0001d400\U0001d7d8 \U00020000",
+    f"{'=' * 80}\n{' ' * 70}{'ab' * 150} {'7' * 70}",  # longer than a block, and than a cache's key
+]
+
+
+def probe_texts(spec: dict[str, Any]) -> list[str]:
+    """For a tokenizer.json that the kernel has accepted."""
+    texts = list(_TEXTS)
+    for is_special in (True, False):
+        tokens = [one["content"] for one in spec.get("added_tokens") or () if one["special"] is is_special]
+        for token in tokens[:: len(tokens) // MOST_ADDED_TOKENS + 1]:
+            texts.append(f"{token}a {token} b{token}{token}\n{token[:-1]}")
+    return texts

@@ -33,13 +33,13 @@ class TokenizerFiles:
     @property
     def takes_fewest(self) -> bool:
         """Whether it was saved, or stored with a source, to be run by the fewest-tokens encoder."""
-        return self.configs.get("tokenizer_config.json", {}).get(FEWEST_KEY) is True
+        return self.configs.get(CONFIG_FILE, {}).get(FEWEST_KEY) is True
 
     def taking_fewest(self, is_chosen: bool) -> TokenizerFiles:
         if is_chosen == self.takes_fewest:
             return self
-        config = self.configs.get("tokenizer_config.json", {}) | {FEWEST_KEY: is_chosen}
-        return replace(self, configs=self.configs | {"tokenizer_config.json": config})
+        config = self.configs.get(CONFIG_FILE, {}) | {FEWEST_KEY: is_chosen}
+        return replace(self, configs=self.configs | {CONFIG_FILE: config})
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -62,6 +62,10 @@ class TokenizerFiles:
             return [each for one in inner for each in opened(one)] if isinstance(inner, list) else [step]
 
         return opened(self.spec.get(part))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the parsed JSON."""
+        return type(self), (self.name, self.data, self.configs, self.is_stored)
 
 
 def is_of_tokenizers_1(spec: dict[str, Any]) -> bool:

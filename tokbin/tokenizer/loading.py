@@ -1,30 +1,97 @@
-"""From any way of naming a tokenizer to its tokenizer.json."""
+"""From any way of naming a tokenizer to its files, and on to a `LoadedTokenizer`."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
-from tokbin.errors import Code, ConfigError, bad_argument
+from tokbin.errors import Code, ConfigError, TokbinError, bad_argument
 from tokbin.format.settings import Settings
 from tokbin.storage import Location, locate
-from tokbin.tokenizer.api import saved_folder
+from tokbin.tokenizer import compiled_file
 from tokbin.tokenizer.files import MAIN_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
-from tokbin.tokenizer.formats.assemble import SpecialTokens
-from tokbin.tokenizer.formats.published import CONFIG_FILES, read_if_there
+from tokbin.tokenizer.formats.byte_level import SpecialTokens
+from tokbin.tokenizer.formats.published import read_if_there
 from tokbin.tokenizer.formats.split_patterns import NAMES
+from tokbin.tokenizer.loaded import LoadedTokenizer
 
-if TYPE_CHECKING:
-    from tokbin.tokenizer.loaded import LoadedTokenizer
-
-__all__ = ["CONFIG_FILES", "MAIN_FILE", "SpecialTokens", "TokenizerFiles", "fetch", "unusable"]
+__all__ = ["SpecialTokens", "TokenizerFiles", "fetch", "load", "load_for_build"]
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
-_FILE_SUFFIXES = (".json", saved_folder.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
+_FILE_SUFFIXES = (".json", compiled_file.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
 _BARE_FORMATS = (tbm, pruned_files, tiktoken_file)  # these hold no split pattern
-_SENTENCEPIECE = re.compile(rb"\n.\n.{1,40}\x15", re.DOTALL)  # a protobuf's first piece, up to its score
+_SENTENCEPIECE = re.compile(rb"\n.\n.{1,40}\x15", re.DOTALL)  # a protobuf's first token, up to its score
+
+
+def load(
+    source: object,
+    engine: str,
+    *,
+    parse_special: bool,
+    fewest_tokens: bool | None,
+    revision: str | None,
+    pattern: str | None,
+    special_tokens: SpecialTokens | None,
+) -> LoadedTokenizer:
+    """For `tokbin.Tokenizer`."""
+    compiled, issues = (None, []) if revision or pattern or special_tokens else compiled_file.find(source)
+    if compiled and compiled.has_tables_for(engine, parse_special, fewest_tokens):
+        return compiled_file.opened(compiled, str(source))
+    from tokbin.tokenizer import agreement, compiling  # which import `tokenizers`
+
+    files = compiled.files if compiled else _fetch(source, revision, pattern, special_tokens)[0]
+    files = files if fewest_tokens is None else files.taking_fewest(bool(fewest_tokens))
+    loaded = compiling.compile_files(
+        files, engine, parse_special=parse_special, fewest_tokens=files.takes_fewest
+    )
+    agreement.probe(loaded, files)
+    loaded = loaded.with_default_roles(files)
+    loaded.issues += issues
+    return loaded
+
+
+def load_for_build(
+    source: object,
+    settings: Settings,
+    engine: str = "auto",
+    *,
+    pattern: str | None = None,
+    special_tokens: SpecialTokens | None = None,
+) -> LoadedTokenizer:
+    """With the BOS, EOS and type of id that the settings ask for. Ready tables change only the speed."""
+    parse_special, fewest_tokens = settings.parse_special, settings.fewest_tokens
+    # A loaded Tokenizer must not give other ids in a build than it does by itself.
+    if getattr(source, "parse_special", False) is True and not parse_special:
+        expected = "True in the build too, since the Tokenizer was loaded with it"
+        raise bad_argument("parse_special", False, expected)
+    files, ready = _fetch(source, None, pattern, special_tokens)
+    if files.takes_fewest and not fewest_tokens:
+        fix = "pass --fewest-tokens (in Python, fewest_tokens=True), or use a copy that was saved without it"
+        raise unusable(files.name, "it is meant for the fewest-tokens encoder", fix)
+    ready = ready or _compiled_beside(source, files)
+    if (
+        ready
+        and ready.has_tables_for(engine, parse_special, fewest_tokens)
+        and all(issue.code != Code.ENGINES_DISAGREE for issue in ready.issues)  # or it is probed again
+    ):
+        return compiled_file.opened(ready, str(source)).for_build(files, settings)
+    from tokbin.tokenizer import agreement, compiling
+
+    loaded = compiling.compile_files(files, engine, parse_special=parse_special, fewest_tokens=fewest_tokens)
+    loaded = loaded.for_build(files, settings)
+    agreement.probe(loaded, files)
+    return loaded
+
+
+def _compiled_beside(source: object, files: TokenizerFiles) -> LoadedTokenizer | None:
+    """That of a saved folder. A build can do without it, so one that is damaged or stale is passed over."""
+    with suppress(TokbinError):
+        compiled, _ = compiled_file.find(source)
+        if compiled and compiled.files.data == files.data:
+            return compiled
+    return None
 
 
 def fetch(
@@ -35,26 +102,36 @@ def fetch(
     special_tokens: SpecialTokens | None = None,
 ) -> TokenizerFiles:
     """`revision` is for a Hub id. `pattern` and `special_tokens` are for the files that hold neither."""
+    return _fetch(tokenizer, revision, pattern, special_tokens)[0]
+
+
+def _fetch(
+    tokenizer: object, revision: str | None, pattern: str | None, special_tokens: SpecialTokens | None
+) -> tuple[TokenizerFiles, LoadedTokenizer | None]:
+    """The second is given for a compiled file and for a `tokbin.Tokenizer`."""
     is_name = isinstance(tokenizer, str | os.PathLike | Location)
     location = _file_at(tokenizer) if isinstance(tokenizer, str | os.PathLike | Location) else None
     if revision is not None and (location or not is_name):
         raise bad_argument("revision", revision, "left out unless the tokenizer is a Hub id")
     if location:
         data = location.read()
-        if saved_folder.is_compiled(location, data):
-            return _alone(saved_folder.read(location, data).files, pattern, special_tokens)
+        if compiled_file.is_compiled(location, data):
+            compiled = compiled_file.read(location, data)
+            return _alone(compiled.files, pattern, special_tokens), compiled
         for form in _BARE_FORMATS:
             if form.recognises(location.name, data):
                 if pattern is None:
                     raise _needs_pattern(location)
-                return TokenizerFiles.of(location.name, form.read(location, data, pattern, special_tokens))
+                spec = form.read(location, data, pattern, special_tokens)
+                return TokenizerFiles.of(location.name, spec), None
         if _SENTENCEPIECE.match(data):
             fix = "give the model's tokenizer.json; transformers' save_pretrained writes one"
             raise unusable(str(location), "it is a SentencePiece model", fix)
         files = published.from_file(location, data)
     else:
         files = _by_name(tokenizer, revision) if is_name else objects.files_of(tokenizer)
-    return _alone(files, pattern, special_tokens)
+    held = getattr(tokenizer, "_loaded", None)
+    return _alone(files, pattern, special_tokens), held if isinstance(held, LoadedTokenizer) else None
 
 
 def _alone(
@@ -98,18 +175,3 @@ def _needs_pattern(location: Location) -> ConfigError:
         "such a file does not say how text is split, and a wrong guess would give wrong ids",
         f"give --split-pattern: the regex that it was trained with, or one of {', '.join(NAMES)}",
     )
-
-
-def load_for_build(
-    source: object,
-    settings: Settings,
-    engine: str = "auto",
-    *,
-    pattern: str | None = None,
-    special_tokens: SpecialTokens | None = None,
-) -> LoadedTokenizer:
-    """With the BOS, EOS and type of id that the settings ask for."""
-    from tokbin.tokenizer.loaded import check_options, prepare
-
-    check_options(source, settings)
-    return prepare(fetch(source, pattern=pattern, special_tokens=special_tokens), settings, engine)

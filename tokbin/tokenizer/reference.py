@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from tokbin.errors import Code, CompatibilityError, DataError, needs_extra
 from tokbin.native import Bytes, Ids, Offsets
 from tokbin.tokenizer import pruned
-from tokbin.tokenizer.loading import unusable
+from tokbin.tokenizer.files import unusable
 
 with needs_extra("build", "tokenizing"):
     import tokenizers

@@ -1,12 +1,15 @@
-"""Choosing the tokens that begin and end a document."""
+"""Choosing the BOS, EOS and pad token, and writing them into a config."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 from tokbin.errors import Code, ConfigError, Issue
-from tokbin.tokenizer.files import CONFIG_FILE, TokenizerFiles
+from tokbin.tokenizer.files import CONFIG_FILE, FEWEST_KEY, TokenizerFiles
+from tokbin.tokenizer.summary import Summary
 
 Role = Literal["bos", "eos"]
 
@@ -29,22 +32,22 @@ class Special(NamedTuple):
     issues: list[Issue]  # the last gives the reason
 
 
-def choose(role: Role, given: str | None, files: TokenizerFiles, vocabulary: dict[str, int]) -> Special:
-    flag = f"--{role}-token"
+def choose(role: Role, given: str | None, files: TokenizerFiles, summary: Summary) -> Special:
+    flag, vocabulary = f"--{role}-token", summary.ids
     absent = []
-    for token, origin in _candidates(role, files, vocabulary) if given is None else [(given, flag)]:
+    for token, origin in _candidates(role, files, summary) if given is None else [(given, flag)]:
         if isinstance(token, str) and token in vocabulary:
             break
         absent.append(f"{origin} names {_spelled(token)} as {role.upper()}, which is not in the vocabulary")
     else:
-        raise _not_found(role, given, files, absent if given is None else [])
+        raise _not_found(role, given, files.name, summary.special_tokens, absent if given is None else [])
 
     reason = f"by {origin}"
     if given is None and files.is_stored:
         reason = "as stored with the source"
     elif given is None and _is_of_a_turn(role, token, files):
         turn = f"{'ends' if role == 'eos' else 'begins'} a chat turn"
-        if better := _of_a_text(role, files, vocabulary):
+        if better := _of_a_text(role, files, summary):
             reason = f"since {token!r}, which {origin} names, {turn}; {flag} overrides this"
             token = better
         else:
@@ -57,9 +60,9 @@ def choose(role: Role, given: str | None, files: TokenizerFiles, vocabulary: dic
     return Special(token, vocabulary[token], [*issues, Issue(Code.SPECIAL_TOKEN_CHOSEN, "info", message)])
 
 
-def bos_left_out(files: TokenizerFiles) -> list[Issue]:
+def bos_left_out(files: TokenizerFiles, summary: Summary) -> list[Issue]:
     """For a build without --bos."""
-    if token := _template_bos(files):
+    if token := summary.template_bos:
         habit = f"the tokenizer's template puts {token!r}"
     elif files.configs.get(CONFIG_FILE, {}).get("add_bos_token") is True:
         habit = "add_bos_token in tokenizer_config.json puts a BOS"
@@ -69,19 +72,17 @@ def bos_left_out(files: TokenizerFiles) -> list[Issue]:
     return [Issue(Code.BOS_LEFT_OUT, "info", message)]
 
 
-def _candidates(
-    role: Role, files: TokenizerFiles, vocabulary: dict[str, int]
-) -> Iterator[tuple[str | int, str]]:
-    yield from configured(role, files, vocabulary)
-    if role == "bos" and (token := _template_bos(files)):
-        yield token, "the tokenizer's template"
-    specials = files.special_tokens
+def _candidates(role: Role, files: TokenizerFiles, summary: Summary) -> Iterator[tuple[str | int, str]]:
+    yield from _configured(role, files, summary.ids)
+    if role == "bos" and summary.template_bos:
+        yield summary.template_bos, "the tokenizer's template"
+    specials, vocabulary = summary.special_tokens, summary.ids
     for token in sorted(_WELL_KNOWN[role], key=lambda token: token not in specials):
         if token in vocabulary:
             yield token, "its well-known name"
 
 
-def configured(
+def _configured(
     role: str, files: TokenizerFiles, vocabulary: dict[str, int]
 ) -> Iterator[tuple[str | int, str]]:
     """Each token that a config file names, or its id where no token has it."""
@@ -107,41 +108,108 @@ def _is_of_a_turn(role: Role, token: str, files: TokenizerFiles) -> bool:
     return token in _OF_A_TURN[role] or token in templates or "eos_token" in templates
 
 
-def _of_a_text(role: Role, files: TokenizerFiles, vocabulary: dict[str, int]) -> str | None:
+def _of_a_text(role: Role, files: TokenizerFiles, summary: Summary) -> str | None:
     """What pretraining used. Models with no start of text, like GPT-2, let its end stand for both."""
-    specials = files.special_tokens
-    named = {token for token, _ in configured(role, files, vocabulary)}
+    specials, vocabulary = summary.special_tokens, summary.ids
+    named = {token for token, _ in _configured(role, files, vocabulary)}
     names = [*_STARTS_OF_TEXT, *_ENDS_OF_TEXT] if role == "bos" else _ENDS_OF_TEXT
     found = [token for token in names if token in (specials if token in _HTML else vocabulary)]
     return min(found, key=lambda token: token not in named, default=None)
-
-
-def _template_bos(files: TokenizerFiles) -> str | None:
-    for step in files.steps("post_processor"):
-        match step:
-            case {"cls": [str(token), _]}:  # BertProcessing and RobertaProcessing
-                return token
-            case {"single": [{"SpecialToken": {"id": str(name)}}, *_], "special_tokens": dict(known)}:
-                match known.get(name):
-                    case {"tokens": [str(token), *_]}:
-                        return token
-    return None
 
 
 def _spelled(token: str | int) -> str:
     return repr(token) if isinstance(token, str) else f"the id {token}"
 
 
-def _not_found(role: Role, given: str | None, files: TokenizerFiles, absent: list[str]) -> ConfigError:
-    specials = files.special_tokens
+def _not_found(
+    role: Role, given: str | None, name: str, specials: list[str], absent: list[str]
+) -> ConfigError:
     listed = ", ".join(map(repr, specials[:20])) + (
         f" and {len(specials) - 20:,} more" if specials[20:] else ""
     )
     why = [*absent[:1], f"its special tokens are {listed}" if specials else "it has no special tokens"]
-    what = f"cannot tell the {role.upper()} of {files.name}"
+    what = f"cannot tell the {role.upper()} of {name}"
     return ConfigError(
         Code.NO_SPECIAL_TOKEN,
-        what if given is None else f"{files.name} has no token {given!r}",
+        what if given is None else f"{name} has no token {given!r}",
         "; ".join(why),
         f"name one with --{role}-token, or " + ("pass --no-eos" if role == "eos" else "leave out --bos"),
     )
+
+
+# Among the special tokens, which plain text does not give. The best come first.
+_RESERVED = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"^[\W▁]*pad(ding|_token)?[\W▁]*$",
+        r"(?<![a-z])pad(?![a-z])(?<!image_pad)(?<!video_pad)(?<!audio_pad)(?<!vision_pad)",
+        r"reserved|unused|place.?holder|dummy|(extra|special|control)_\d",
+    )
+]
+
+
+def choose_pad(files: TokenizerFiles, summary: Summary, eos_id: int | None) -> tuple[int | None, Issue]:
+    """A trainer that masks padding by id never learns to stop if the pad is its EOS."""
+    ids = summary.ids
+    # A chat model's EOS ends a turn, and is as bad a pad as the end of a text.
+    ends = {eos_id, *(ids[token] for token, _ in _named("eos", files, ids))}
+    token, origin = next(iter(_named("pad", files, ids)), (None, ""))
+    if token is not None and ids[token] not in ends:
+        return ids[token], Issue(Code.PAD_CHOSEN, "info", f"PAD is {token!r} (id {ids[token]}), by {origin}")
+
+    trouble = "no pad token is named" if token is None else f"{origin} pads with the EOS {token!r}"
+    free = [each for each in summary.special_tokens if each in ids and ids[each] not in ends]
+    if reserved := next((each for pattern in _RESERVED for each in free if pattern.search(each)), None):
+        message = f"PAD is the reserved token {reserved!r} (id {ids[reserved]}), since {trouble}"
+        return ids[reserved], Issue(Code.PAD_REPLACED, "info", message)
+    trouble += ", and the vocabulary has no reserved one"
+    if token is None:
+        return None, Issue(Code.NO_PAD, "info", f"{trouble}; to pad, pass pad_id")
+    message = (
+        f"{trouble}; mask padding by the attention mask and not by id, or the model will not learn to stop"
+    )
+    return ids[token], Issue(Code.NO_PAD, "warning", message)
+
+
+def _named(role: str, files: TokenizerFiles, ids: dict[str, int]) -> list[tuple[str, str]]:
+    named = list(_configured(role, files, ids))
+    if role == "pad" and isinstance(padding := files.spec.get("padding"), dict):
+        # enable_padding() writes "[PAD]" and the id 0 by default, whatever the vocabulary holds.
+        named.append((padding.get("pad_token", ""), "the padding in tokenizer.json"))
+    return [(token, origin) for token, origin in named if isinstance(token, str) and token in ids]
+
+
+ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "pad", "unk", "sep", "cls", "mask"))
+# The rest of a config is for a model's own class, which may rebuild the pipeline and so change the ids.
+SETTINGS = """add_bos_token chat_template clean_up_tokenization_spaces model_input_names model_max_length
+    padding_side truncation_side""".split()
+
+
+def config_of(files: TokenizerFiles, summary: Summary) -> dict[str, Any]:
+    """One tokenizer_config.json for all the config files. A chat model keeps the EOS on which it stops."""
+    config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    for key in SETTINGS:
+        for value in _given(files, key):
+            config.setdefault(key, value)
+    for key in ROLES:
+        for token in _given(files, key):
+            token = token.get("content") if isinstance(token, dict) else token
+            if isinstance(token, str) and token in summary.ids:  # transformers would add any other
+                config.setdefault(key, token)
+    for role in ("bos", "eos"):
+        with suppress(ConfigError):
+            config.setdefault(f"{role}_token", choose(role, None, files, summary).token)
+    return config | ({FEWEST_KEY: True} if files.takes_fewest else {})
+
+
+def transformers_config(files: TokenizerFiles, summary: Summary, pad_id: int | None) -> dict[str, Any]:
+    """With the pad token that tokbin chose."""
+    config = config_of(files, summary)
+    config.pop("add_bos_token", None)  # transformers would rewrite the template by it
+    pad = next((token for token, number in summary.ids.items() if number == pad_id), None)
+    return config if pad is None else config | {"pad_token": pad}
+
+
+def _given(files: TokenizerFiles, key: str) -> Iterator[Any]:
+    """From the most trusted file on."""
+    return (config[key] for config in files.configs.values() if config.get(key) is not None)

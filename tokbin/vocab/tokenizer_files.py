@@ -12,9 +12,9 @@ from tokbin.progress import Reporter
 from tokbin.tokenizer import pruned
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
 from tokbin.tokenizer.formats import pruned_files
-from tokbin.tokenizer.formats.assemble import byte_level_spec
-from tokbin.tokenizer.formats.config_file import config_of
-from tokbin.tokenizer.formats.disassemble import parts_of
+from tokbin.tokenizer.formats.byte_level import byte_level_spec, parts_of
+from tokbin.tokenizer.special import config_of
+from tokbin.tokenizer.summary import Summary
 from tokbin.vocab.merging import Merges
 
 
@@ -66,7 +66,8 @@ def files_of(merges: Merges, family: str, specials: list[str], reporter: Reporte
 def _config(ids: dict[str, int], reporter: Reporter) -> dict[str, Any]:
     """BOS and EOS by their well-known names. Without one for EOS, the first other token is taken."""
     settings = {CONFIG_FILE: {"clean_up_tokenization_spaces": False}}
-    config = config_of(TokenizerFiles("", b'{"model": {}}', settings), ids)
+    files = TokenizerFiles("", b'{"model": {}}', settings)
+    config = config_of(files, Summary.of(files, ids))
     if "eos_token" not in config and (others := [token for token in ids if token != config.get("bos_token")]):
         config["eos_token"] = others[0]
         message = f"EOS is {others[0]!r}, the first --special, since none has a well-known name"

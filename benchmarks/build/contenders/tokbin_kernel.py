@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.build.contenders.in_memory import time_encoding
 from benchmarks.build.job import Job, cut
 from tokbin.native import Encoder, Tables
-from tokbin.tokenizer.pipeline import recognise
+from tokbin.tokenizer.recognition.pipeline import recognise
 
 
 def as_buffers(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ import tokbin
 from tests.tokenizer.formats.vocabularies import ids_of, random_texts, ranks_of, write_ranks
 from tokbin.cli import run
 from tokbin.errors import Code
-from tokbin.tokenizer.formats.assemble import byte_level_spec
+from tokbin.tokenizer.formats.byte_level import byte_level_spec
 from tokbin.tokenizer.formats.convert import convert
 from tokbin.tokenizer.loading import TokenizerFiles, fetch
 

@@ -7,7 +7,7 @@ from tests.tokenizer.formats.vocabularies import (
     ids_of,
 )
 from tokbin.tokenizer.formats import pruned_files
-from tokbin.tokenizer.formats.disassemble import parts_of
+from tokbin.tokenizer.formats.byte_level import parts_of
 from tokbin.tokenizer.loading import fetch
 
 BYTE_LINES = "".join(f"{n}\t(-1, -1)\t{chr(n) if 32 <= n < 128 else bytes([n])!r}\t-1\n" for n in range(256))
@@ -36,6 +36,8 @@ def test_pruned_files_merge_by_rank_and_hide_internal_tokens(folder, name):
     [
         ("vocab.txt", "'bc'", "'bc", "line 257.*is not an id"),
         ("vocab.txt", "'bc'", "'b' + c", "line 257.*is not an id"),
+        ("vocab.txt", "'bc'", r"'b\c'", "line 257.*is not an id"),
+        ("vocab.txt", "'bc'", r"b'b\u0063'", "line 257.*is not an id"),
         ("vocab.txt", "'bc'", "'bx'", "line 257.*halves spell"),
         ("vocab.txt", "'bc'\t257", "'bc'\t258", "line 258.*used twice"),
         ("vocab.txt", "256\t(98", "255\t(98", "line 257.*id 255"),

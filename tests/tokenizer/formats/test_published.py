@@ -6,7 +6,6 @@ import huggingface_hub.constants
 import pytest
 
 import tokbin
-from tokbin.tokenizer.loading import fetch
 
 
 def test_a_revision_is_read_from_the_cache_when_offline(tiny, tmp_path, monkeypatch):
@@ -20,10 +19,14 @@ def test_a_revision_is_read_from_the_cache_when_offline(tiny, tmp_path, monkeypa
         shutil.copy(tiny, snapshot / "tokenizer.json")
         (snapshot / "tokenizer_config.json").write_text(json.dumps({"eos_token": revision}))
 
-    found = [fetch("me/tiny"), fetch("me/tiny", revision="v1"), fetch("me/tiny@v1")]
+    found = [
+        tokbin.Tokenizer.load("me/tiny").files,
+        tokbin.Tokenizer.load("me/tiny", revision="v1").files,
+        tokbin.Tokenizer.load("me/tiny@v1").files,
+    ]
     assert [files.configs["tokenizer_config.json"]["eos_token"] for files in found] == ["main", "v1", "v1"]
     assert found[0].data == Path(tiny).read_bytes()
     with pytest.raises(tokbin.ConfigError, match="no tokenizer at me/tiny@v2"):
-        fetch("me/tiny", revision="v2")
+        tokbin.Tokenizer.load("me/tiny", revision="v2")
     with pytest.raises(tokbin.ConfigError, match="names another"):
-        fetch("me/tiny@v1", revision="v2")
+        tokbin.Tokenizer.load("me/tiny@v1", revision="v2")

@@ -16,7 +16,6 @@ from tests.tokenizer.formats.vocabularies import (
     random_ranks,
     random_texts,
     ranks_of,
-    recipe_of,
     write_ranks,
 )
 from tokbin.errors import Code
@@ -46,8 +45,8 @@ def test_a_file_gives_tiktokens_ids(tmp_path, patterns, name, seed):
 )
 def test_cl100k_runs_on_the_kernel_unless_the_end_of_a_text_would_differ(patterns, tokens, engine):
     oracle = encoding(ranks_of(*tokens), patterns["cl100k"])
-    assert recipe_of(fetch(oracle)).engine_version.name == engine
-    assert_same(fetch(oracle), oracle, ["a\n ", "a \n   ", "a\n\u3000", "a\n \nb", "1234567"])
+    assert tokbin.Tokenizer.load(oracle).engine == engine
+    assert_same(oracle, oracle, ["a\n ", "a \n   ", "a\n\u3000", "a\n \nb", "1234567"])
 
 
 @pytest.mark.parametrize("special", [{"<|a|>": 257, "<|b|>": 258}, {"<|b|>": 300, "<|a|>": 258}])
@@ -56,8 +55,8 @@ def test_cl100k_runs_on_the_kernel_unless_the_end_of_a_text_would_differ(pattern
 def test_special_tokens_keep_their_ids(patterns, special, token, engine):
     oracle, texts = encoding(ranks_of(token), patterns["r50k"], special), ["abc<|a|> b<|b|>", "<|b|>"]
     parsed = [oracle.encode(text, allowed_special="all") for text in texts]
-    assert ids_of(fetch(oracle), texts, engine, parse_special=True) == parsed
-    assert ids_of(fetch(oracle), texts, engine) == list(map(oracle.encode_ordinary, texts))
+    assert ids_of(oracle, texts, engine, parse_special=True) == parsed
+    assert ids_of(oracle, texts, engine) == list(map(oracle.encode_ordinary, texts))
 
 
 def test_an_id_with_two_names_keeps_the_first(patterns):
@@ -78,7 +77,7 @@ def test_an_encoding_is_found_by_name(tmp_path, monkeypatch, patterns):
     with pytest.raises(tokbin.ConfigError, match="tiktoken cannot load the encoding small"):
         fetch("small")
     write_ranks(path, ranks_of(b"ab"))
-    assert ids_of(fetch("small"), ["abc"]) == [[256, 99]]
+    assert ids_of("small", ["abc"]) == [[256, 99]]
 
     monkeypatch.setitem(sys.modules, "tiktoken", None)
     with pytest.raises(tokbin.DependencyError, match="pip install tiktoken"):

@@ -1,4 +1,4 @@
-"""Small vocabularies, and the ids that a build would give with one."""
+"""Small vocabularies, and the ids that tokbin gives with one."""
 
 import base64
 import random
@@ -6,13 +6,8 @@ import random
 import pytest
 import tiktoken
 
-from tokbin import ConfigError
+from tokbin import ConfigError, Tokenizer
 from tokbin.errors import Code
-from tokbin.format.settings import Settings
-from tokbin.native.strings import Strings
-from tokbin.tokenizer import agreement
-from tokbin.tokenizer.loaded import prepare
-from tokbin.tokenizer.loading import fetch
 
 BYTES = {bytes([byte]): byte for byte in range(256)}
 
@@ -40,19 +35,14 @@ def write_ranks(path, ranks):
     return path
 
 
-def recipe_of(files, engine="auto", **settings):
-    return prepare(files, Settings(eos=False, **settings), engine)
-
-
-def ids_of(files, texts, engine="auto", **settings):
-    encoder = recipe_of(files, engine, **settings).encoder()
-    return agreement.ids_of_each(encoder, Strings.of([text.encode() for text in texts]))
+def ids_of(source, texts, engine="auto", **options):
+    return [each.ids for each in Tokenizer.load(source, engine=engine, **options).encode_batch(texts)]
 
 
 def assert_damaged(path, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(ConfigError, match=f"(?s){message}") as caught:
-        fetch(path, pattern="gpt2")
+        Tokenizer.load(path, pattern="gpt2")
     assert caught.value.code == Code.DAMAGED_VOCABULARY
 
 

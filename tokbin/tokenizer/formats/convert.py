@@ -8,12 +8,13 @@ from pathlib import Path
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, PathLike, locate
+from tokbin.tokenizer.agreement import probe_texts
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
 from tokbin.tokenizer.formats import pruned_files, split_patterns, tbm, tiktoken_file
-from tokbin.tokenizer.formats.config_file import config_of
-from tokbin.tokenizer.formats.disassemble import cannot_hold, parts_of
-from tokbin.tokenizer.probe import probe_texts
+from tokbin.tokenizer.formats.byte_level import cannot_hold, parts_of
 from tokbin.tokenizer.reference import Reference
+from tokbin.tokenizer.special import config_of
+from tokbin.tokenizer.summary import Summary
 
 _BY_SUFFIX = {".json": "json", ".tiktoken": "tiktoken", ".tbm": "tbm"}
 FORMATS = (*_BY_SUFFIX.values(), "folder", "pruned")
@@ -42,7 +43,7 @@ def convert(
     if to == "json":
         contents = {target: files.data}
     elif to == "folder":
-        config = json.dumps(config_of(files, ids), indent=1, ensure_ascii=False).encode()
+        config = json.dumps(config_of(files, Summary.of(files, ids)), indent=1, ensure_ascii=False).encode()
         contents = {target / CONFIG_FILE: config, target / MAIN_FILE: files.data}
     else:
         form = {"tiktoken": tiktoken_file, "tbm": tbm, "pruned": pruned_files}[to]
@@ -79,7 +80,7 @@ def _check_unmatched(files: TokenizerFiles, library: Reference, pattern: str, fo
 
 def _write(target: Location, contents: dict[Location, bytes], overwrite: bool) -> None:
     is_file = target in contents
-    if (isinstance(target.public, Path) and target.public.is_dir()) if is_file else target.stat():
+    if target.is_folder() if is_file else target.stat():
         why = "it is a folder" if is_file else "it is a file, and this format is a folder"
         raise ConfigError(Code.TARGET_EXISTS, f"{target} exists", why, "choose another name")
     for file, data in contents.items():

@@ -9,8 +9,8 @@ from typing import Any
 from tokbin.errors import Code, ConfigError, DependencyError, bad_argument
 from tokbin.tokenizer.files import CONFIG_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import tiktoken_file
-from tokbin.tokenizer.formats.config_file import ROLES, SETTINGS
-from tokbin.tokenizer.formats.lines import check_bytes
+from tokbin.tokenizer.formats.byte_level import check_bytes
+from tokbin.tokenizer.special import ROLES, SETTINGS
 
 _OPENAI_NAME = re.compile(r"[a-z]+\d+k_(base|edit|harmony)")
 

@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tokbin.storage import Location
-from tokbin.tokenizer.formats import assemble
-from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
-from tokbin.tokenizer.formats.lines import check_bytes, damaged, numbered_lines
+from tokbin.tokenizer.formats import byte_level
+from tokbin.tokenizer.formats.byte_level import Parts, cannot_hold, check_bytes, damaged, numbered_lines
 from tokbin.tokenizer.formats.published import read_if_there
 
 VISIBLE, INTERNAL = "vocab.txt", "inter_vocab.txt"
 FORM = f"{VISIBLE} and {INTERNAL}"
 _LINE = re.compile(rb"(\d{1,8})\t\((-1|\d{1,8}), ?(-1|\d{1,8})\)\t(b?['\"][^\t]*)\t(-1|\d{1,8})")
 _NO_HALVES = (-1, -1)
+# Python only warns of any other escape. Bytes have no \u.
+_KNOWN_ESCAPES = re.compile(
+    rb"""(b)?+(?:[^\\]|\\(?![4-7][0-7]{2})(?:[\\'"abfnrtvx0-7]|(?(1)(?!)|[uUN])))*+"""
+)
 
 
 class _Row(NamedTuple):
@@ -38,7 +40,9 @@ def recognises(name: str, data: bytes) -> bool:
     return name == INTERNAL or bool(re.match(rb"(\xef\xbb\xbf)?\d+\t\(", data))
 
 
-def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTokens | None) -> dict[str, Any]:
+def read(
+    file: Location, data: bytes, pattern: str, special: byte_level.SpecialTokens | None
+) -> dict[str, Any]:
     if file.name == INTERNAL:
         file = file.parent / VISIBLE
         data = file.read()
@@ -59,7 +63,7 @@ def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTok
     check_bytes(file, tokens)
 
     known = {row.id: token for token, row in ordinary.items()}
-    merges: dict[int, assemble.Merge] = {}
+    merges: dict[int, byte_level.Merge] = {}
     for row in ordinary.values():
         if len(row.token) == 1 and row.halves == _NO_HALVES:
             continue
@@ -71,9 +75,11 @@ def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTok
         if row.rank < 0 or row.rank in merges:
             raise damaged(row.file, row.line, f"its rank, {row.rank}, is missing or used twice")
         merges[row.rank] = left, right
-    specials |= assemble.numbered(special, (row.id for row in visible))
+    specials |= byte_level.numbered(special, (row.id for row in visible))
     ordered = [merges[rank] for rank in sorted(merges)]
-    return assemble.byte_level_spec(tokens, ordered, pattern, specials, internal=[r.token for r in internal])
+    return byte_level.byte_level_spec(
+        tokens, ordered, pattern, specials, internal=[r.token for r in internal]
+    )
 
 
 def write(parts: Parts) -> dict[str, bytes]:
@@ -105,16 +111,15 @@ def _rows(file: Location, data: bytes) -> Iterator[_Row]:
     for number, line in numbered_lines(data):
         found = _LINE.fullmatch(line)
         token = found and _literal(found[4])
-        if not found or not token or int(found[1]) >= assemble.ID_LIMIT:
+        if not found or not token or int(found[1]) >= byte_level.ID_LIMIT:
             raise damaged(file, number, f"{line[:60]!r} is not an id, two halves, a token and a rank")
         yield _Row(int(found[1]), (int(found[2]), int(found[3])), token, int(found[5]), file, number)
 
 
 def _literal(text: bytes) -> bytes | None:
-    with (
-        suppress(ValueError, SyntaxError, TypeError, RecursionError),
-        warnings.catch_warnings(action="error"),
-    ):
+    if not _KNOWN_ESCAPES.fullmatch(text):
+        return None
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError):
         value = ast.literal_eval(text.decode())
         return value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else None
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +29,6 @@ def from_file(location: Location, data: bytes) -> TokenizerFiles:
 def from_hub(repository: str, revision: str | None) -> TokenizerFiles:
     with needs_extra("build", "a tokenizer from the Hub"):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
     def download(name: str) -> bytes:
         # The cache comes first: it is quick, works offline, and keeps ids from changing under a resume.

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tokbin.storage import Location
-from tokbin.tokenizer.formats import assemble, ranks
-from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
-from tokbin.tokenizer.formats.lines import damaged, numbered_lines
+from tokbin.tokenizer.formats import byte_level
+from tokbin.tokenizer.formats.byte_level import Parts, cannot_hold, damaged, numbered_lines
 
 FORM = "a .tbm file"
 _HEADER = b"TinyBPE Model v1"
@@ -18,13 +17,15 @@ def recognises(name: str, data: bytes) -> bool:
     return name.endswith(".tbm") or data.startswith(b"TinyBPE Model")
 
 
-def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTokens | None) -> dict[str, Any]:
+def read(
+    file: Location, data: bytes, pattern: str, special: byte_level.SpecialTokens | None
+) -> dict[str, Any]:
     lines = numbered_lines(data)
 
-    def numbers(place: tuple[int, bytes] | None, count: int, limit: int) -> tuple[int, list[int]]:
-        if place is None:
+    def numbers(numbered: tuple[int, bytes] | None, count: int, limit: int) -> tuple[int, list[int]]:
+        if numbered is None:
             raise damaged(file, None, "it ends before its merges begin")
-        number, line = place
+        number, line = numbered
         words = line.split()
         if len(words) != count or not all(w.isdigit() and len(w) < 10 and int(w) < limit for w in words):
             raise damaged(file, number, f"{line[:60]!r} is not {count} number(s) below {limit}")
@@ -43,8 +44,8 @@ def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTok
         by_id[its_id] = bytes([byte])
 
     tokens, merges, size = {token: its_id for its_id, token in by_id.items()}, [], 0
-    for place in lines:
-        number, (left, right) = numbers(place, 2, len(tokens))
+    for numbered in lines:
+        number, (left, right) = numbers(numbered, 2, len(tokens))
         token = by_id[left] + by_id[right]
         if token in tokens:
             raise damaged(file, number, f"it makes {token[:60]!r} again, which has the id {tokens[token]}")
@@ -52,7 +53,7 @@ def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTok
             raise damaged(file, number, f"its tokens come to more than {_MOST_BYTES >> 20} MiB")
         by_id[len(by_id)], tokens[token] = token, len(tokens)
         merges.append((by_id[left], by_id[right]))
-    return assemble.byte_level_spec(tokens, merges, pattern, assemble.numbered(special, by_id))
+    return byte_level.byte_level_spec(tokens, merges, pattern, byte_level.numbered(special, by_id))
 
 
 def write(parts: Parts) -> bytes:
@@ -63,8 +64,8 @@ def write(parts: Parts) -> bytes:
     if max(byte_ids) > 255:
         raise cannot_hold(FORM, "its bytes do not have the ids 0 to 255")
     if parts.ignore_merges or len(merges) != len(tokens) - 256:
-        merges = ranks.effective(merges)
-    if whole := ranks.unreached(tokens, merges):
+        merges = byte_level.effective(merges)
+    if whole := byte_level.unreached(tokens, merges):
         raise cannot_hold(FORM, f"no merging makes {len(whole):,} of its tokens, such as {whole[0]!r}")
     lines = [_HEADER, *(b"%d" % n for n in ([0] if byte_ids == sorted(byte_ids) else [256, *byte_ids]))]
     for number, (left, right) in enumerate(merges, 256):

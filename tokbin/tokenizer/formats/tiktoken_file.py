@@ -8,9 +8,17 @@ from typing import Any
 
 from tokbin.storage import Location
 from tokbin.tokenizer.files import TokenizerFiles
-from tokbin.tokenizer.formats import assemble, ranks
-from tokbin.tokenizer.formats.disassemble import Parts, cannot_hold
-from tokbin.tokenizer.formats.lines import check_bytes, damaged, numbered_lines
+from tokbin.tokenizer.formats import byte_level
+from tokbin.tokenizer.formats.byte_level import (
+    Parts,
+    cannot_hold,
+    check_bytes,
+    damaged,
+    effective,
+    merges_of,
+    numbered_lines,
+    unreached,
+)
 from tokbin.tokenizer.formats.split_patterns import TIKTOKEN_CL100K
 
 FORM = "a .tiktoken file"
@@ -23,7 +31,9 @@ def recognises(name: str, data: bytes) -> bool:
     return name.endswith(".tiktoken") or bool(_START.match(data))
 
 
-def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTokens | None) -> dict[str, Any]:
+def read(
+    file: Location, data: bytes, pattern: str, special: byte_level.SpecialTokens | None
+) -> dict[str, Any]:
     tokens: dict[bytes, int] = {}
     lines: dict[int, int] = {}
     for number, line in numbered_lines(data):
@@ -33,22 +43,22 @@ def read(file: Location, data: bytes, pattern: str, special: assemble.SpecialTok
             token, rank = b"" if text == b"=" else base64.b64decode(text, validate=True), int(digits)
         except ValueError:
             raise damaged(file, number, f"{line[:60]!r} is not a token in base64 and a rank") from None
-        if not 0 <= rank < assemble.ID_LIMIT:
+        if not 0 <= rank < byte_level.ID_LIMIT:
             raise damaged(file, number, f"the rank {rank} is out of range")
         if token in tokens or rank in lines:
             earlier = lines[tokens.get(token, rank)]
             raise damaged(file, number, f"line {earlier} has the same token or rank")
         tokens[token], lines[rank] = rank, number
     check_bytes(file, tokens)
-    return spec_of(tokens, pattern, assemble.numbered(special, lines))
+    return spec_of(tokens, pattern, byte_level.numbered(special, lines))
 
 
 def spec_of(tokens: dict[bytes, int], pattern: str, special_tokens: dict[str, int]) -> dict[str, Any]:
-    merges = ranks.merges_of(tokens)
-    whole = ranks.unreached(tokens, merges)  # tiktoken finds these by looking up each piece before merging
+    merges = merges_of(tokens)
+    whole = unreached(tokens, merges)  # tiktoken finds these by looking up each piece before merging
     if pattern == TIKTOKEN_CL100K and not _minds_last_line_break(tokens, whole):
         pattern = "cl100k"
-    spec = assemble.byte_level_spec(
+    spec = byte_level.byte_level_spec(
         tokens, merges, pattern, special_tokens, ignore_merges=bool(whole), drops_unmatched=True
     )
     if whole:
@@ -59,10 +69,10 @@ def spec_of(tokens: dict[bytes, int], pattern: str, special_tokens: dict[str, in
 def write(parts: Parts) -> bytes:
     if parts.internal:
         raise cannot_hold(FORM, "it is a Pruned BPE, and tiktoken has no internal tokens")
-    merges = ranks.merges_of(parts.tokens)
-    if merges != parts.merges and merges != ranks.effective(parts.merges):
+    merges = merges_of(parts.tokens)
+    if merges != parts.merges and merges != effective(parts.merges):
         raise cannot_hold(FORM, "tiktoken merges in the order of the ids, and its merges go otherwise")
-    if not parts.ignore_merges and (whole := ranks.unreached(parts.tokens, merges)):
+    if not parts.ignore_merges and (whole := unreached(parts.tokens, merges)):
         raise cannot_hold(FORM, f"it never gives its token {whole[0]!r}, and tiktoken would")
     ordered = sorted(parts.tokens.items(), key=lambda item: item[1])
     return b"".join(b"%s %d\n" % (base64.b64encode(token) or b"=", rank) for token, rank in ordered)
@@ -80,7 +90,7 @@ def _check_out_of_reach(spec: dict[str, Any], listed: list[str], tokens: dict[by
     if texts := [text for text in listed if text.encode() not in tokens]:
         from tokbin.tokenizer.reference import Reference
 
-        kept = {*texts, *(assemble.spell(bytes([byte])) for byte in range(256))}
+        kept = {*texts, *(byte_level.spell(bytes([byte])) for byte in range(256))}
         vocab = {token: number for token, number in spec["model"]["vocab"].items() if token in kept}
         small: dict[str, Any] = spec | {
             "added_tokens": [],
@@ -92,4 +102,4 @@ def _check_out_of_reach(spec: dict[str, Any], listed: list[str], tokens: dict[by
                 why = (
                     "the pattern leaves it in one piece, so with a gap in the ids plain text would become it"
                 )
-                raise assemble.special_clash(text, why)
+                raise byte_level.special_clash(text, why)

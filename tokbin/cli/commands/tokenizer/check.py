@@ -31,7 +31,7 @@ def command(
         str | None, Option(metavar="SOURCE", help="Fail unless it gives this source's ids here.")
     ] = None,
 ) -> None:
-    """List a tokenizer's traps, its engine, and its bytes a token on your text."""
+    """List a tokenizer's problems, its engine, and its bytes a token on your text."""
     report = tokbin.check_tokenizer(
         tokenizer, inputs or (), against=against, field=field, observer=console.observe
     )

@@ -41,18 +41,18 @@ def command(
     pipes.warn(console, tokenizer.issues)
 
     def decode(line: bytes, number: int) -> str:
-        words, place = line.translate(_SEPARATORS).split(), pipes.place(path, number)
+        words, where = line.translate(_SEPARATORS).split(), pipes.place(path, number)
         if not all(map(_ID.fullmatch, words)):
             wrong = next(word for word in words if not _ID.fullmatch(word))
             why, fix = (
                 f"{wrong[:40].decode(errors='replace')!r} is not an id",
                 "give integers between spaces or commas",
             )
-            raise DataError(Code.BAD_TEXT, f"cannot decode {place}", why, fix)
+            raise DataError(Code.BAD_TEXT, f"cannot decode {where}", why, fix)
         try:
             return tokenizer.decode(map(int, words), skip_special_tokens=skip_special_tokens)
         except OutOfRangeError as error:
-            raise OutOfRangeError(error.code, f"{place}: {error.what}", error.why, error.fix) from None
+            raise OutOfRangeError(error.code, f"{where}: {error.what}", error.why, error.fix) from None
 
     kept: list[str] = []
     for lines, first, end in pipes.read_lines(path):

@@ -60,8 +60,8 @@ def _text(data: bytes, path: str, line: int) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
-        place = pipes.place(path, line + data.count(b"\n", 0, error.start))
+        where = pipes.place(path, line + data.count(b"\n", 0, error.start))
         why = f"it is not UTF-8 (the byte 0x{data[error.start]:02X})"
         raise DataError(
-            Code.BAD_TEXT, f"cannot encode {place}", why, "convert it first, as with iconv"
+            Code.BAD_TEXT, f"cannot encode {where}", why, "convert it first, as with iconv"
         ) from None

@@ -9,11 +9,8 @@ import tokenizers
 from support import TOKBIN, documents, expected_ids, fails, oracle, write_jsonl
 
 import tokbin
-from tokbin import ConfigError, native
+from tokbin import ConfigError, Tokenizer, native
 from tokbin.errors import Code
-from tokbin.format.settings import Settings
-from tokbin.tokenizer.loaded import prepare
-from tokbin.tokenizer.loading import fetch
 
 CASES = [json.loads(line) for line in (Path(__file__).parent.parent / "data/exact-ids.jsonl").open()]
 
@@ -65,10 +62,10 @@ def test_without_the_kernel_a_warning_names_the_cost_and_the_fix(tmp_path, data,
 
 
 def test_a_declined_pipeline_says_why(tmp_path, tiny):
-    files = fetch(edited(tiny, tmp_path, normalizer={"type": "Lowercase"}))
-    assert "Lowercase" in prepare(files, Settings()).issues[0].message
+    path = edited(tiny, tmp_path, normalizer={"type": "Lowercase"})
+    assert "Lowercase" in Tokenizer.load(path).issues[0].message
     with fails(ConfigError, Code.BAD_TOKENIZER, "Lowercase"):
-        prepare(files, Settings(), "native")
+        Tokenizer.load(path, engine="native")
 
 
 @pytest.mark.parametrize("engine", ["native", "tokenizers"])
@@ -92,7 +89,7 @@ def test_parse_special(tmp_path, tiny):
 @pytest.mark.skipif(tokenizers.__version__ >= "1", reason="1.x saves in a format of its own")
 def test_the_fingerprint_ignores_spelling_but_not_content(tmp_path, gpt2):
     def fingerprint(path):
-        return prepare(fetch(path), Settings()).vocabulary.fingerprint
+        return Tokenizer.load(path).fingerprint
 
     tokenizers.Tokenizer.from_file(gpt2).save(str(tmp_path / "saved.json"))
     model = json.loads(Path(gpt2).read_text())["model"]
@@ -106,13 +103,13 @@ def test_the_fingerprint_ignores_spelling_but_not_content(tmp_path, gpt2):
 def test_a_malformed_tokenizer_is_an_error(tmp_path, content):
     (tmp_path / "bad.json").write_bytes(content)
     with fails(ConfigError, Code.BAD_TOKENIZER, "bad.json"):
-        prepare(fetch(tmp_path / "bad.json"), Settings())
+        Tokenizer.load(tmp_path / "bad.json")
 
 
 def test_a_missing_path_is_not_looked_up_on_the_hub(tmp_path):
     for path in ["absent/tokenizer.json", str(tmp_path)]:
         with fails(ConfigError, Code.TOKENIZER_NOT_FOUND, "neither a file nor a folder"):
-            fetch(path)
+            Tokenizer.load(path)
 
 
 @pytest.mark.parametrize("engine", ["native", "tokenizers"])
@@ -130,7 +127,7 @@ def test_saved_truncation_and_padding_have_no_effect(tmp_path, tiny, engine):
 @pytest.mark.parametrize("engine", ["auto", "tokenizers"])
 def test_dropout_is_refused(folder_with, engine):
     with fails(ConfigError, Code.BAD_TOKENIZER, "dropout", "null"):
-        prepare(fetch(folder_with(model={"dropout": 0.1})), Settings(), engine)
+        Tokenizer.load(folder_with(model={"dropout": 0.1}), engine=engine)
 
 
 @pytest.mark.parametrize("engine", ["native", "tokenizers"])
@@ -145,16 +142,16 @@ def test_the_width_follows_the_largest_id(tmp_path, folder_with, engine, largest
 @pytest.mark.skipif(tokenizers.__version__ >= "1", reason="1.x reads its own format")
 def test_a_file_of_tokenizers_1_is_named_as_such(tmp_path, tiny):
     with pytest.raises(tokbin.ConfigError, match=r"tokenizers 1\.x saved it"):
-        prepare(fetch(edited(tiny, tmp_path, version="2.0")), Settings())
+        Tokenizer.load(edited(tiny, tmp_path, version="2.0"))
 
 
 @pytest.mark.skipif(tokenizers.__version__ < "1", reason="only 1.x saves this format")
 def test_a_file_of_tokenizers_1_runs_on_it(tmp_path, gpt2):
     tokenizers.Tokenizer.from_file(gpt2).save(str(tmp_path / "saved.json"))
-    recipe = prepare(fetch(tmp_path / "saved.json"), Settings())
-    assert [issue.code for issue in recipe.issues] == [Code.ENGINE_CHOSEN, Code.SPECIAL_TOKEN_CHOSEN]
-    assert "tokenizers 1.x saved it" in recipe.issues[0].message
-    assert recipe.library().encode(["Hello world"]) == [[15496, 995]]
+    tokenizer = Tokenizer.load(tmp_path / "saved.json")
+    assert Code.TEXT_DROPPED not in [issue.code for issue in tokenizer.issues]
+    assert "tokenizers 1.x saved it" in tokenizer.issues[0].message
+    assert (tokenizer("Hello world").ids, tokenizer.eos_id) == ([15496, 995], 50256)
 
 
 @pytest.mark.skipif("TOKENIZERS_1" not in os.environ, reason="`make test` installs tokenizers 1.x")

@@ -4,6 +4,7 @@ import json
 import random
 from functools import cache
 from itertools import pairwise
+from unittest.mock import PropertyMock, patch
 
 import pytest
 from support import WORDS
@@ -33,6 +34,15 @@ def random_text(rng, longest=12):
 @cache
 def files_of(name):
     return fetch(HUB[name]) if name in HUB else as_files(_sentencepiece())
+
+
+class Parsed(Exception):
+    pass
+
+
+def no_parsing():
+    """Under this, whatever recognises, fingerprints or probes a tokenizer.json raises Parsed."""
+    return patch.object(TokenizerFiles, "spec", PropertyMock(side_effect=Parsed))
 
 
 def as_files(spec):

@@ -7,7 +7,7 @@ import tokenizers
 from support import fails
 
 import tokbin
-from tests.tokenizer.api.cases import HUB, files_of, needs_0x, random_text
+from tests.tokenizer.cases import HUB, files_of, needs_0x, random_text
 from tokbin.errors import Code
 
 pytestmark = needs_0x

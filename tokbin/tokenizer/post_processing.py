@@ -10,9 +10,9 @@ import numpy as np
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.native import Ids
-from tokbin.tokenizer.api.core import Core
-from tokbin.tokenizer.api.template import Slot, slots_of
 from tokbin.tokenizer.encoding import Encoding, Spans, Stretch
+from tokbin.tokenizer.files import unusable
+from tokbin.tokenizer.loaded import LoadedTokenizer
 
 Side = Literal["left", "right"]
 
@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
     pad_id: int | None
 
 
-_CHOICES = {
+_ALLOWED = {
     "truncation": ("longest_first", "only_first", "only_second"),
     "truncation_side": ("right", "left"),
     "padding_side": ("right", "left"),
@@ -50,12 +50,12 @@ class _Row(NamedTuple):
 
 
 class PostProcessing:
-    def __init__(self, core: Core, options: Options) -> None:
+    def __init__(self, loaded: LoadedTokenizer, options: Options) -> None:
         for name, value in options.items():
             _check(name, value)
         if "truncation" in options and options.get("max_length") is None:
             raise bad_argument("max_length", None, "given with truncation")
-        self._core, self._options = core, options
+        self._loaded, self._options = loaded, options
         self._templates: dict[int, list[Slot]] = {}
 
     def apply(self, batch: Sequence[Sequence[Part]]) -> list[Encoding]:
@@ -70,15 +70,15 @@ class PostProcessing:
             for row, size in zip(rows, sizes, strict=True):
                 at = 0 if self._options.get("padding_side") == "left" else len(row.parts)
                 missing = max(length - size, 0)
-                row.parts.insert(at, Part(np.full(missing, pad_id, self._core.vocabulary.dtype)))
+                row.parts.insert(at, Part(np.full(missing, pad_id, self._loaded.vocabulary.dtype)))
                 row.stretches.insert(at, Stretch(missing, is_special=1, is_attended=0))
         return list(map(self._joined, rows))
 
     def _row(self, texts: Sequence[Part]) -> _Row:
         if len(texts) not in self._templates:
             with_special = bool(self._options.get("add_special_tokens"))
-            self._templates[len(texts)] = slots_of(
-                self._core, is_pair=len(texts) == 2, with_special=with_special
+            self._templates[len(texts)] = _template(
+                self._loaded, is_pair=len(texts) == 2, with_special=with_special
             )
         slots = self._templates[len(texts)]
         if (most := self._options.get("max_length")) is not None:
@@ -123,8 +123,8 @@ class PostProcessing:
         return Part(text.ids[kept], None if text.spans is None else text.spans[kept])
 
     def _pad_id(self) -> int:
-        given, vocabulary = self._options.get("pad_id"), self._core.vocabulary
-        pad_id = self._core.pad_id if given is None else given
+        given, vocabulary = self._options.get("pad_id"), self._loaded.vocabulary
+        pad_id = self._loaded.pad_id if given is None else given
         if pad_id is None:
             why, fix = (
                 "it has no pad token, nor a reserved one",
@@ -136,20 +136,20 @@ class PostProcessing:
         return pad_id
 
     def _joined(self, row: _Row) -> Encoding:
-        parts = row.parts or [Part(np.empty(0, self._core.vocabulary.dtype))]
+        parts = row.parts or [Part(np.empty(0, self._loaded.vocabulary.dtype))]
         spans = None
         if self._options.get("offsets"):
             spans = np.concatenate(
                 [np.zeros((len(ids), 2), np.int64) if spans is None else spans for ids, spans in parts]
             )
-        return Encoding(np.concatenate([part.ids for part in parts]), self._core, row.stretches, spans)
+        return Encoding(np.concatenate([part.ids for part in parts]), self._loaded, row.stretches, spans)
 
 
 def _check(name: str, value: Any) -> None:
     if name not in Options.__annotations__:
         raise bad_argument("an option", name, f"one of {', '.join(Options.__annotations__)}")
-    if name in _CHOICES and value not in _CHOICES[name]:
-        raise bad_argument(name, value, " or ".join(map(repr, _CHOICES[name])))
+    if name in _ALLOWED and value not in _ALLOWED[name]:
+        raise bad_argument(name, value, " or ".join(map(repr, _ALLOWED[name])))
     if (
         name in _LEAST
         and value is not None
@@ -159,3 +159,45 @@ def _check(name: str, value: Any) -> None:
             "True for the longest, or a length" if name == "padding" else f"an integer from {_LEAST[name]}"
         )
         raise bad_argument(name, value, expected)
+
+
+class Slot(NamedTuple):
+    """A post-processor is read as a row of these."""
+
+    content: int | list[int]  # which of the texts, or special ids
+    type_id: int = 0
+
+
+def _template(loaded: LoadedTokenizer, *, is_pair: bool, with_special: bool) -> list[Slot]:
+    # ByteLevel only trims offsets.
+    steps = [step for step in loaded.post_processor if step.get("type") != "ByteLevel"]
+    slots = [Slot(0), Slot(1, 1)][: 1 + is_pair] if not steps else _slots(steps[0], is_pair)
+    why = None
+    if slots is None or steps[1:]:
+        why = "its post-processor is not one template"
+    elif not with_special:
+        return [slot for slot in slots if isinstance(slot.content, int)]
+    elif all(max(ids, default=0) < loaded.vocabulary.size for ids, _ in slots if isinstance(ids, list)):
+        return slots
+    fix = "mend its post_processor, or encode single texts without add_special_tokens"
+    raise unusable(loaded.vocabulary.name, why or "its template has an id outside the vocabulary", fix)
+
+
+def _slots(step: dict[str, Any], is_pair: bool) -> list[Slot] | None:
+    match step:
+        case {"cls": [_, int(first)], "sep": [_, int(last)]}:
+            is_roberta = "trim_offsets" in step  # old files name no type
+            second = [Slot([last]), Slot(1), Slot([last])] if is_roberta else [Slot(1, 1), Slot([last], 1)]
+            return [Slot([first]), Slot(0), Slot([last]), *second * is_pair]
+        case {"single": list(single), "pair": list(pair), "special_tokens": dict(known)}:
+            slots = []
+            for item in pair if is_pair else single:
+                match item:
+                    case {"Sequence": {"id": name, "type_id": type_id}} if name == "A" or is_pair:
+                        slots.append(Slot(int(name == "B"), type_id))
+                    case {"SpecialToken": {"id": name, "type_id": type_id}} if name in known:
+                        slots.append(Slot(known[name]["ids"], type_id))
+                    case _:
+                        return None
+            return slots
+    return None

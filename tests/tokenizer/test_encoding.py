@@ -5,7 +5,7 @@ from support import fails
 
 import tokbin
 from tests.native.pipelines import BYTE_LEVEL, NFC
-from tests.tokenizer.api.cases import pruned
+from tests.tokenizer.cases import pruned
 from tokbin import Tokenizer
 from tokbin.errors import Code
 from tokbin.tokenizer.reference import IS_1X

@@ -10,8 +10,7 @@ import tokbin
 from tests.native.pipelines import FLAGS, SPLITS, byte_spec, character_spec
 from tokbin.errors import Code, DataQualityWarning
 from tokbin.format.settings import Settings
-from tokbin.tokenizer.loaded import prepare
-from tokbin.tokenizer.loading import TokenizerFiles, fetch
+from tokbin.tokenizer.loading import TokenizerFiles, load_for_build
 
 T5 = "google-t5/t5-small"
 
@@ -87,11 +86,11 @@ def test_ids_are_not_scanned_where_no_text_gives_a_special_one(gpt2):
         vocab.setdefault(token, len(vocab))
     llama2["model"]["unk_token"] = "<unk>"
     for files in (
-        fetch(gpt2),
+        gpt2,
         with_specials(llama3, "<|end_of_text|>"),
         with_specials(llama2, "<unk>", "</s>"),
     ):
-        assert prepare(files, Settings(), "tokenizers").strays.kinds == {}
+        assert load_for_build(files, Settings(), "tokenizers").special_counter.kinds == {}
 
 
 @pytest.mark.parametrize("engine", ["native", "tokenizers"])
@@ -107,6 +106,6 @@ def test_a_text_that_brings_its_own_bos_or_eos_keeps_it(tmp_path, tiny, engine):
 def test_a_text_that_is_dropped_whole_doubles_nothing(tmp_path):
     spec = {"version": "1.0", "model": {"type": "BPE", "vocab": {"a": 0, "</s>": 1}, "merges": []}}
     files = with_specials(spec, "</s>")
-    assert "drops characters outside its vocabulary" in prepare(files, Settings()).issues[-1].message
+    assert "drops characters outside its vocabulary" in str(tokbin.Tokenizer.load(files).issues)
     assert build(tmp_path, ["b", "a", "b"], files, parse_special=True) == ({}, [])
     assert documents(tmp_path / "out") == [[1], [0, 1], [1]]

@@ -1,4 +1,4 @@
-from tests.tokenizer.api.cases import files_of
+from tests.tokenizer.cases import files_of
 from tokbin import Tokenizer
 
 

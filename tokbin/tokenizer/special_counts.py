@@ -1,0 +1,63 @@
+"""Counting the special ids that a document's own text turns into.
+
+What is counted follows from tokenizer.json and the settings alone, so that manifests are the same on both
+engines, and after a resume, which has no config files.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin.format.manifest import DOUBLED_BOS, DOUBLED_EOS, EOS_IN_TEXT, SPECIAL_IN_TEXT, UNKNOWN_TOKEN
+from tokbin.format.meta import Vocabulary
+from tokbin.native import Ids
+from tokbin.native.strings import Strings
+from tokbin.tokenizer.summary import Summary
+
+Counts = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class SpecialCounter:
+    kinds: dict[int, str] = field(default_factory=dict)  # of ids that plain text can give, so mostly of none
+    parsed: dict[int, bytes] = field(default_factory=dict)  # what --parse-special turns into each id
+    bos_id: int | None = None
+    eos_id: int | None = None
+
+    @classmethod
+    def of(cls, summary: Summary, vocabulary: Vocabulary, *, parse_special: bool) -> SpecialCounter:
+        specials, unreachable = summary.specials, set(summary.unreachable_ids)
+        named = dict.fromkeys([*specials, vocabulary.bos_id], SPECIAL_IN_TEXT)
+        named |= {summary.unknown_id: UNKNOWN_TOKEN, vocabulary.eos_id: EOS_IN_TEXT}
+        kinds = {n: kind for n, kind in named.items() if n is not None and n not in unreachable}
+        parsed = {number: token.encode() for number, token in specials.items()} if parse_special else {}
+        return cls(kinds, parsed, vocabulary.bos_id, vocabulary.eos_id)
+
+    def count(self, texts: Strings, ids: Ids, ends: Counts) -> dict[str, Counts]:
+        """For each kind, how many each document has."""
+        if not len(ids) or not (self.kinds or self.parsed):
+            return {}
+        # Where the ids of each text lie, between the BOS and EOS that were inserted.
+        starts = np.concatenate([[0], ends[:-1]]) + (self.bos_id is not None)
+        stops = ends - (self.eos_id is not None)
+        counts = self._within(texts, ids, starts, stops) if self.kinds else {}
+        for kind, number, at in (DOUBLED_BOS, self.bos_id, starts), (DOUBLED_EOS, self.eos_id, stops - 1):
+            if number in self.parsed:
+                counts[kind] = ((ids.take(at, mode="clip") == number) & (starts < stops)).astype(np.int64)
+        return counts
+
+    def _within(self, texts: Strings, ids: Ids, starts: Counts, stops: Counts) -> dict[str, Counts]:
+        at = np.flatnonzero((ids >= min(self.kinds)) & (ids <= max(self.kinds)))  # far quicker than isin
+        at = at[np.isin(ids[at], list(self.kinds))]
+        documents = np.searchsorted(starts, at, "right") - 1
+        is_text = (documents >= 0) & (at < stops[documents])
+        found = Counter(zip(documents[is_text].tolist(), ids[at[is_text]].tolist(), strict=True))
+        counts: dict[str, Counts] = defaultdict(lambda: np.zeros(len(starts), np.int64))
+        for (document, number), count in found.items():
+            asked_for = texts.at(document).count(self.parsed[number]) if number in self.parsed else 0
+            counts[self.kinds[number]][document] += max(count - asked_for, 0)
+        return dict(counts)

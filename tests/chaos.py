@@ -13,10 +13,10 @@ from fault_proxy import FaultProxy
 from ray.cluster_utils import Cluster
 
 import tokbin
-from tokbin.write.executors.local_ray import environment
-from tokbin.write.executors.pool import Event
-from tokbin.write.executors.ray_executor import RayCrew
-from tokbin.write.task import Report
+from tokbin.jobs.job import Report
+from tokbin.jobs.pool import Event
+from tokbin.jobs.ray_executor import RayExecutor
+from tokbin.jobs.ray_setup import environment
 
 SIZES = {"unit_size": "64K", "shard_size": "32K"}
 QUICK_TO_MISS_A_NODE = {
@@ -80,7 +80,7 @@ def disturbed_build(nodes, seed, target, inputs, tokenizer):
     """
     rng, happened, spared = random.Random(seed), Counter(), []
     harms = sorted((rng.uniform(0.05, 0.6), harm) for harm in ("actor", "actor", "node", "zombie"))
-    real_send, real_kill, real_events = RayCrew.send, ray.kill, RayCrew.events
+    real_send, real_kill, real_events = RayExecutor.send, ray.kill, RayExecutor.events
     is_zombie_due = False
 
     def meddle(event):
@@ -98,24 +98,24 @@ def disturbed_build(nodes, seed, target, inputs, tokenizer):
             else:
                 is_zombie_due = True
 
-    def events(crew, timeout):
+    def events(executor, timeout):
         """As when a node is cut off from the head alone: its worker is reported dead, and is not."""
         nonlocal is_zombie_due
         if is_zombie_due and spared:
             is_zombie_due = False
             yield Event(*spared[0], Report(error=tokbin.ExecutionError("TB-406", "cut off", "-", "-")), True)
-        yield from real_events(crew, timeout)
+        yield from real_events(executor, timeout)
 
-    def send(crew, worker, task, seconds):
-        real_send(crew, worker, task, seconds)
+    def send(executor, worker, task, seconds):
+        real_send(executor, worker, task, seconds)
         if is_zombie_due and not spared:
             spared.append((worker, task))
 
     with (
         FaultProxy(os.environ["AWS_ENDPOINT_URL"], seed=seed, rate=0.03) as proxy,
         environment({"AWS_ENDPOINT_URL": proxy.url}),
-        patch.object(RayCrew, "send", send),
-        patch.object(RayCrew, "events", events),
+        patch.object(RayExecutor, "send", send),
+        patch.object(RayExecutor, "events", events),
         patch.object(
             ray, "kill", lambda actor: None if spared and actor is spared[0][0] else real_kill(actor)
         ),

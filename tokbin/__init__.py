@@ -53,11 +53,11 @@ if TYPE_CHECKING:
     from tokbin.tokenizer.encoding import Encoding as Encoding
     from tokbin.tokenizer.tokenizer import Tokenizer as Tokenizer
     from tokbin.vocab.train import TrainResult as TrainResult, train_tokenizer as train_tokenizer
-    from tokbin.write.driver import build as build
+    from tokbin.write.build import build as build
     from tokbin.write.estimate import Estimate as Estimate
     from tokbin.write.result import WriteResult as WriteResult, WriteStats as WriteStats
-    from tokbin.write.stream.config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
-    from tokbin.write.stream.writer import StreamWriter as StreamWriter
+    from tokbin.write.stream import StreamWriter as StreamWriter
+    from tokbin.write.stream_config import ErrorPolicy as ErrorPolicy, WriterConfig as WriterConfig
 
 _MODULES = {
     "corpus.check_tokenizer": ["check_tokenizer"],
@@ -83,11 +83,11 @@ _MODULES = {
     "tokenizer.encoding": ["Encoding"],
     "tokenizer.tokenizer": ["Tokenizer"],
     "vocab.train": ["TrainResult", "train_tokenizer"],
-    "write.driver": ["build"],
+    "write.build": ["build"],
     "write.estimate": ["Estimate"],
     "write.result": ["WriteResult", "WriteStats"],
-    "write.stream.config": ["ErrorPolicy", "WriterConfig"],
-    "write.stream.writer": ["StreamWriter"],
+    "write.stream_config": ["ErrorPolicy", "WriterConfig"],
+    "write.stream": ["StreamWriter"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would set a thread spinning on each core
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         from tokbin.cli import run

@@ -12,7 +12,6 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,29 +19,35 @@ from unittest.mock import patch
 
 import tokbin
 from tokbin.format import names
-from tokbin.format.manifest import Cursor, Manifest, SplitCounts
+from tokbin.format.crc import Crcs
+from tokbin.format.manifest import START, Cursor, ShardManifest, SplitCounts
 from tokbin.format.plan import StoredFile
-from tokbin.write import driver, publisher
-from tokbin.write.shard_writer import Committed
-from tokbin.write.task import Report, Task
-from tokbin.write.worker import BuildJob
+from tokbin.jobs.job import Report, Task, Worker
+from tokbin.jobs.resume import Committed
+from tokbin.write import publish
+from tokbin.write.build import BuildJob
 
 REAL_ACTORS = 2
 UNIT_SECONDS = 5  # in a crowd; a real unit of a big build takes longer
 
 
-@dataclass(frozen=True)
-class IdleJob(BuildJob):
-    def worker(self, *, one_cpu: bool) -> Any:
-        return self
-
+class IdleWorker(Worker):
     def run(self, task: Task) -> Iterator[Report]:
         """Reports as a real worker does, a manifest of the usual size included."""
-        yield Report(task.unit.size, is_encoded=True)
-        shard, start = names.shard_name(task.number, 0), Cursor(0, 0)
+        yield Report(task.unit.size, is_flushing=True)
+        shard = names.shard_name(task.number, 0)
         files = {names.split_file("train", shard, kind): StoredFile(8, "0" * 64) for kind in ("bin", "ends")}
-        splits = {"train": SplitCounts(4, 1, 4, list(range(16)), start)}
-        manifest = Manifest(shard, start, Cursor(0, 1), True, splits, {}, None, files)
+        splits = {"train": SplitCounts(4_000_000, 1000, 4, list(range(16)), START, crcs=Crcs(1, 1))}
+        manifest = ShardManifest(
+            shard=shard,
+            start=START,
+            stop=Cursor(0, 1),
+            last=True,
+            files=files,
+            splits=splits,
+            skipped={},
+            first_fault=None,
+        )
         yield Report(task.unit.size, Committed(manifest, "0" * 64))
 
 
@@ -50,15 +55,15 @@ class Crowd:
     """One actor in the place of hundreds, since a thousand real ones need 150 GB."""
 
     async def start(self, _: str, pickled: bytes, __: str) -> tuple[str, None]:
-        if not hasattr(self, "job"):
-            self.job = pickle.loads(pickled)[0]
+        if not hasattr(self, "worker"):
+            self.worker = pickle.loads(pickled)[0]
         return "a node", None
 
     async def run(self, task: Task, report_seconds: float) -> AsyncIterator[Report]:
         for _ in range(UNIT_SECONDS // max(round(report_seconds), 1)):
             await asyncio.sleep(max(round(report_seconds), 1))
             yield Report()
-        for report in self.job.run(task):
+        for report in self.worker.run(task):
             yield report
 
 
@@ -71,28 +76,28 @@ def _use_crowds(stack: ExitStack, workers: int) -> None:
     """The driver has the same calls and streams to handle as with an actor each."""
     import ray
 
-    from tokbin.write.executors import ray_executor
+    from tokbin.jobs import ray_executor
 
-    real_init, real_run = ray_executor.RayCrew.__init__, ray_executor.run_on_ray
+    real_init, real_connected = ray_executor.RayExecutor.__init__, ray_executor.connected
 
-    def init(crew: Any, *arguments: Any) -> None:
-        real_init(crew, *arguments)
+    def init(executor: Any, *arguments: Any) -> None:
+        real_init(executor, *arguments)
         kind = ray.remote(num_cpus=0, max_concurrency=2 * workers)(Crowd)
         crowds = itertools.cycle([kind.remote() for _ in range(REAL_ACTORS)])
-        crew._actor_class = SimpleNamespace(remote=lambda: _Member(next(crowds)))
+        executor._actor_class = SimpleNamespace(remote=lambda: _Member(next(crowds)))
 
-    def run(job: Any, preflight: Any, address: None, _: int, pool: Any) -> None:
-        real_run(job, preflight, address, REAL_ACTORS, pool)
+    def connected(job: Any, address: None, _: int) -> Any:
+        return real_connected(job, address, REAL_ACTORS)
 
-    stack.enter_context(patch.object(ray_executor.RayCrew, "__init__", init))
-    stack.enter_context(patch.object(ray_executor, "run_on_ray", run))
+    stack.enter_context(patch.object(ray_executor.RayExecutor, "__init__", init))
+    stack.enter_context(patch.object(ray_executor, "connected", connected))
     stack.enter_context(patch.object(ray, "kill", lambda _: None))
 
 
 def main(folder: str, tokenizer: str, executor: str, workers: str) -> None:
     with ExitStack() as stack:
-        stack.enter_context(patch.object(driver, "BuildJob", IdleJob))
-        stack.enter_context(patch.object(publisher, "first_lost_file", lambda *_: None))  # none was written
+        stack.enter_context(patch.object(BuildJob, "worker", lambda _: IdleWorker()))
+        stack.enter_context(patch.object(publish, "first_lost_file", lambda *_: None))  # none was written
         if executor == "ray" and int(workers) > REAL_ACTORS:
             _use_crowds(stack, int(workers))
         cpu = time.process_time()

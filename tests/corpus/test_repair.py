@@ -5,6 +5,7 @@ from support import fails, flip_a_bit, shard_hashes, write_bytes
 import tokbin
 from tokbin import IntegrityError
 from tokbin.errors import Code
+from tokbin.storage import locate
 
 
 def test_repair_makes_just_the_damaged_shards_again(tmp_path, full_source, tiny, cli):
@@ -25,15 +26,21 @@ def test_repair_makes_just_the_damaged_shards_again(tmp_path, full_source, tiny,
     assert tokbin.verify_source(full_source).ok
 
 
-def test_repair_needs_the_same_tokens_but_not_the_same_words(full_source, monkeypatch):
-    before = shard_hashes(full_source)
-    monkeypatch.setattr("tokbin.inputs.json_record._why_not_json", lambda line: "worded otherwise")
-    flip_a_bit(next(full_source.glob("*/*-00000-00.bin")))
-    tokbin.repair_source(full_source)
+def test_a_whole_unit_comes_back_with_its_manifests_and_its_skip_log(full_source):
+    before, lost = shard_hashes(full_source), sorted(full_source.glob("*/*00000-0*"))
+    assert {".json", ".jsonl", ".bin"} < {path.suffix for path in lost}
+    for path in lost:
+        path.unlink()
+    assert tokbin.repair_source(full_source).repaired == [str(path.relative_to(full_source)) for path in lost]
     assert shard_hashes(full_source) == before
-    flip_a_bit(next(full_source.glob("*/00000-00.skipped.jsonl")))
-    with fails(IntegrityError, Code.CANNOT_REPAIR, "other bytes"):
-        tokbin.repair_source(full_source)
+
+
+def test_a_source_without_inputs_is_called_whole_or_beyond_repair(tmp_path, texts, tiny):
+    source = tokbin.Dataset(tmp_path).write("notes", texts, tiny).path
+    assert tokbin.repair_source(source).repaired == []
+    flip_a_bit(next(source.glob("*/*.bin")))
+    with fails(IntegrityError, Code.CANNOT_REPAIR, "no input files"):
+        tokbin.repair_source(source)
 
 
 def test_repair_installs_nothing_that_does_not_match(tmp_path, full_source):
@@ -43,3 +50,14 @@ def test_repair_installs_nothing_that_does_not_match(tmp_path, full_source):
     with fails(IntegrityError, Code.CANNOT_REPAIR, "a.jsonl now gives other bytes"):
         tokbin.repair_source(full_source)
     assert path.read_bytes() == damaged.read_bytes()
+
+
+# Last, since every job takes Ray while this process is connected to it.
+def test_repair_runs_on_ray(bucket, data, tiny, cli, local_ray, monkeypatch):
+    tokbin.build(bucket, data, tiny, unit_size="8K", shard_size="2K", executor="threads")
+    before, root = shard_hashes(bucket), locate(bucket)
+    lost = sorted(entry.name for entry in root.walk() if "-01." in entry.name)
+    root.delete(lost)
+    monkeypatch.setattr("tokbin.corpus.repair.RepairWorker.run", None)  # so no thread can do it
+    assert cli("build", bucket, "--repair", "--executor", "ray")["result"]["repaired"] == lost
+    assert shard_hashes(bucket) == before

@@ -5,15 +5,14 @@ from support import write_bytes
 
 from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import FilePart
 from tokbin.inputs.discovery import discover
-from tokbin.inputs.reader import read_part
+from tokbin.inputs.reader import FilePart, read_part
 from tokbin.storage import locate
 
 
 @pytest.fixture
 def read():
-    """Reads a file in ranges cut at the given bytes. Gives each place's text, or its reason to be dropped."""
+    """Reads a file in ranges cut at the given bytes. Gives each place's text, or its reason to be skipped."""
 
     def call(path, cuts=(), max_record=DEFAULT_MAX_RECORD, **settings):
         location = locate(path)
@@ -25,13 +24,10 @@ def read():
                 FilePart(location, entry.size, entry.version, start, stop, 0, max_record),
                 Settings.given(settings),
             ):
-                texts = [bytes(batch.texts.data[a:b]).decode() for a, b in pairwise(batch.texts.offsets)]
-                found = [*zip(batch.places.tolist(), texts, strict=True)]
-                for place, record in found + [
-                    (dropped.place, (dropped.reason,)) for dropped in batch.dropped
-                ]:
+                for index, place in enumerate(batch.places.tolist()):
                     assert before + place not in records
-                    records[before + place] = record
+                    [reason, *_] = batch.faults.get(place, ["empty"])
+                    records[before + place] = batch.fields[0].at(index).decode() or (reason,)
                 end = batch.end
             before += end
         return dict(sorted(records.items()))

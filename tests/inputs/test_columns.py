@@ -11,9 +11,8 @@ from tokbin import DataError
 from tokbin.errors import Code
 from tokbin.format.manifest import RESPELLED_FIELD
 from tokbin.format.settings import Settings
-from tokbin.inputs import batch
-from tokbin.inputs.batch import FilePart
-from tokbin.inputs.reader import read_part
+from tokbin.inputs import reader
+from tokbin.inputs.reader import FilePart, read_part
 from tokbin.storage import locate
 
 EMPTY = ("empty",)
@@ -59,7 +58,7 @@ def test_each_row_is_read_once_however_it_is_stored_and_cut(write, read, monkeyp
             [None if null else text for null, text in zip(is_null, texts, strict=True)],
         )
     path = write({"n": range(40), name: column}, rng.choice([1, 7, 99]), rng.choice([None, "zstd", "lz4"]))
-    monkeypatch.setattr(batch, "BATCH_BYTES", rng.choice([5, 100, 5000]))
+    monkeypatch.setattr(reader, "BATCH_BYTES", rng.choice([5, 100, 5000]))
     for count in (0, 6):
         cuts = rng.sample(range(path.stat().st_size), count)
         assert read(path, cuts, field=field) == dict(enumerate(text or EMPTY for text in texts))
@@ -93,24 +92,24 @@ def test_a_wrong_field_lists_the_columns(write, read, field):
 def test_ids_and_respelled_columns(write):
     path = write({"meta": [{"id": 7}, {"id": 8}, None], "Text": ["a", "", "c"]})
     (made,) = batches(path, id_field="meta.id")
-    assert [made.ids.at(0), made.ids.at(1)] == [b"7", b""]
-    assert made.counts[RESPELLED_FIELD].tolist() == [1, 1]
-    assert not batches(path, field="Text")[0].counts
+    assert list(map(made.fields[1].at, range(3))) == [b"7", b"8", b""]
+    assert made.counts[RESPELLED_FIELD].tolist() == [1, 1, 1]
+    assert not batches(path, field="Text")[0].counts[RESPELLED_FIELD].any()
 
 
 @pytest.mark.parametrize("done", [0, 3, 4, 10])
 def test_reading_goes_on_from_any_row(write, done):
     made = batches(write({"text": list("0123456789")}, 4), done)
-    assert b"".join(each.texts.joined.tobytes() for each in made) == b"0123456789"[done:]
+    assert b"".join(each.fields[0].joined.tobytes() for each in made) == b"0123456789"[done:]
     assert made[-1].end == 10
 
 
 @pytest.mark.parametrize("encode", [pa.array, lambda texts: pa.array(texts).dictionary_encode()])
 def test_batches_are_small_though_the_file_has_one(write, monkeypatch, encode):
-    monkeypatch.setattr(batch, "BATCH_BYTES", 1000)
+    monkeypatch.setattr(reader, "BATCH_BYTES", 1000)
     made = batches(write({"text": encode(["x" * 100] * 300)}))
-    assert sum(len(each.texts) for each in made) == 300
-    assert max(len(each.texts.data) for each in made) <= 1100
+    assert sum(len(each.fields[0]) for each in made) == 300
+    assert max(len(each.fields[0].data) for each in made) <= 1100
 
 
 def test_the_limit_on_a_record(write, read):

@@ -81,3 +81,47 @@ def test_files_that_may_be_data_are_left_out_with_a_warning(found, anywhere):
     assert [file.name for file in inputs.files] == NAMES[:5]
     warnings = [issue.message.rpartition(": ")[2] for issue in inputs.issues if issue.level == "warning"]
     assert warnings == ["more.zip", "out/mine.jsonl"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"format": "json"}])
+def test_what_tools_leave_beside_the_data_is_left_out(tmp_path, listed, settings):
+    beside = [
+        "README.md",
+        "_SUCCESS",
+        "_delta_log/0.json",
+        "_temporary/0/a.json",
+        "a.json.crc",
+        "a_stats.json",
+    ]
+    beside += ["cache-0123456789abcdef.arrow", "dataset_dict.json", "dataset_info.json", "state.json"]
+    data = ["_a.JSON", "c4-train.00000-of-01024.json.gz", "real-estate.json"]
+    inputs = listed(dict.fromkeys(beside + data, b"x"), **settings)
+    assert [file.name for file in inputs.files] == data
+    assert sum(issue.count for issue in inputs.issues) == len(beside)
+    assert len(discover([tmp_path / "state.json"], Settings(**settings), None).files) == 1
+
+
+def test_a_file_named_like_metadata_is_data_if_it_is_alone(listed):
+    assert len(listed({"metadata.json": b"x"}).files) == 1
+
+
+def test_data_with_a_suspect_name_is_read(listed):
+    data = ["Notice to Quit.txt", "high_school_statistics.json", "license-plates.txt", "mix.json"]
+    beside = ["DATASET_README.txt", "LICENSE.txt", "md5sums.txt"]
+    inputs = listed(dict.fromkeys(data + beside, b'{"text": "a"}') | {"stats.json": b'{"n": 1}'})
+    assert [file.name for file in inputs.files] == data
+    assert inputs.issues[-1].message.startswith("reading files of several formats: 2 text (Notice")
+
+
+@pytest.mark.parametrize(
+    ("names", "count"),
+    [
+        (["train/data-0.arrow", "test/data-0.arrow"], 1),
+        (["c4-train.00000-of-01024.json.gz", "c4-validation.00000-of-00008.json.gz", "dev.json"], 2),
+        (["test/a.txt", "b.txt"], 0),
+        (["train-1.txt", "the-test-of-time.txt", "contest.txt"], 0),
+    ],
+)
+def test_held_out_files_beside_training_files_give_a_warning(listed, names, count):
+    issues = listed(dict.fromkeys(names, b"x")).issues
+    assert sum(issue.count for issue in issues if issue.level == "warning") == count

@@ -6,7 +6,7 @@ from support import fails, make_texts, write_bytes
 
 from tokbin import DataError
 from tokbin.errors import Code
-from tokbin.inputs import batch
+from tokbin.inputs import reader
 
 
 def test_each_kind_of_item(tmp_path, read):
@@ -64,7 +64,7 @@ def test_a_broken_array_stops_the_build(tmp_path, read, data):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_damaged_array_is_refused_or_read_as_python_reads_it(tmp_path, read, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(batch, "BATCH_BYTES", [3, 20, 1000, 1000][seed])
+    monkeypatch.setattr(reader, "BATCH_BYTES", [3, 20, 1000, 1000][seed])
     whole = json.dumps([{"x": [1, {}], "text": text} for text in make_texts(4, seed, 5)], indent=seed or None)
     for _ in range(300):
         data = bytearray(whole.encode())

@@ -6,9 +6,10 @@ import pytest
 from support import make_texts, write_bytes, write_jsonl
 
 from tokbin import native
-from tokbin.inputs import batch
+from tokbin.inputs import reader
 from tokbin.inputs.json_record import DEEPEST, Unusable, parse_line
 from tokbin.native import json_lines
+from tokbin.native.strings import Strings
 
 LINES = {
     b'{"text": "plain"}': "plain",
@@ -67,7 +68,7 @@ def test_cuts_and_batch_sizes_change_nothing(tmp_path, read, monkeypatch, seed):
     name = rng.choice(["a.jsonl", "a.jsonl", "a.jsonl.gz", "a.jsonl.zst"])
     path = write_bytes(tmp_path / name, b"\n".join(lines) + rng.choice([b"", b"\n"]))
     path = path.rename(tmp_path / "a.jsonl")  # compression is told by content
-    monkeypatch.setattr(batch, "BATCH_BYTES", rng.choice([1, 7, 100, 5000]))
+    monkeypatch.setattr(reader, "BATCH_BYTES", rng.choice([1, 7, 100, 5000]))
     cuts = rng.choices(range(path.stat().st_size), k=rng.choice([1, 5, 200]))
     assert read(path, cuts) == {place: LINES[line] for place, line in enumerate(lines) if LINES[line]}
 
@@ -105,7 +106,7 @@ def scan(lines, field):
     """For each line that the kernel vouches for, its record."""
     padded = np.frombuffer(b"\n".join(lines) + b"\n" + b'"' * json_lines.PADDING, np.uint8)
     data, offsets, _, respelled = json_lines.scan(padded, field)
-    texts, respelled = batch.Strings(data, offsets), set(respelled)
+    texts, respelled = Strings(data, offsets), set(respelled)
     vouched = set(np.flatnonzero(texts.lengths)) - set(texts.invalid())
     return {index: (texts.at(index), 0, index in respelled) for index in vouched}
 

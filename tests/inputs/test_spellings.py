@@ -6,7 +6,7 @@ import random
 import pytest
 from support import COMPRESSORS, make_texts, write_bytes
 
-from tokbin.inputs import batch
+from tokbin.inputs import reader
 
 NOISE = [None, 1.5, float("nan"), "text", {"text": "a decoy"}, [[]], True, 10**30]
 
@@ -67,6 +67,6 @@ def test_each_spelling_gives_the_same_documents(tmp_path, read, monkeypatch, spe
     path = write_bytes(tmp_path / (name + rng.choice([*COMPRESSORS, *[""] * 6])), content.encode(encoding))
     path = path.rename(tmp_path / rng.choice([name, path.name]))  # compression is told by content
 
-    monkeypatch.setattr(batch, "BATCH_BYTES", rng.choice([5, 100, 5000]))
+    monkeypatch.setattr(reader, "BATCH_BYTES", rng.choice([5, 100, 5000]))
     cuts = rng.choices(range(path.stat().st_size), k=rng.choice([0, 3, 60]))
     assert list(read(path, [*cuts, *range(rng.choice([0, 5]))], **settings).values()) == texts

@@ -5,7 +5,7 @@ from support import fails, write_bytes
 
 from tokbin import DataError
 from tokbin.errors import Code
-from tokbin.inputs import batch, text
+from tokbin.inputs import reader, text
 
 
 def test_a_file_is_a_document(tmp_path, read):
@@ -32,7 +32,7 @@ def test_cuts_and_batch_sizes_change_nothing(tmp_path, read, monkeypatch, seed):
     expected = [piece.strip("\r\n") or ("empty",) for piece in pieces]
     expected = expected[:-1] if expected[-1] == ("empty",) else expected
 
-    monkeypatch.setattr(batch, "BATCH_BYTES", rng.choice([1, 7, 5000]))
+    monkeypatch.setattr(reader, "BATCH_BYTES", rng.choice([1, 7, 5000]))
     monkeypatch.setattr(text, "_SEARCH_BYTES", rng.choice([1, 7, 5000]))
     for count in (0, 3, 500):
         cuts = rng.choices(range(path.stat().st_size), k=count)

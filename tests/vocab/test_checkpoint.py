@@ -7,14 +7,14 @@ import tokbin
 from tests.vocab.trainings import N, files, stored_counts
 from tokbin import IntegrityError, ResumeError, train_tokenizer
 from tokbin.errors import Code
-from tokbin.vocab.counting import CountJob
+from tokbin.vocab.counting import CountWorker
 
 
 @pytest.fixture
 def begun(monkeypatch):
     """The numbers of the units that workers are given."""
-    real, numbers = CountJob.run, []
-    monkeypatch.setattr(CountJob, "run", lambda job, task: numbers.append(task.number) or real(job, task))
+    real, numbers = CountWorker.run, []
+    monkeypatch.setattr(CountWorker, "run", lambda job, task: numbers.append(task.number) or real(job, task))
     return numbers
 
 

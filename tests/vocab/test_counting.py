@@ -10,13 +10,13 @@ from tests.vocab.trainings import FLAKY, N, files, stored_counts
 from tokbin import DataError, train_tokenizer
 from tokbin.errors import Code
 from tokbin.vocab import counting
-from tokbin.vocab.counting import CountJob
+from tokbin.vocab.counting import CountWorker
 
 
 def test_no_unit_is_counted_twice_by_a_retry_or_by_a_worker_thought_dead(
     tmp_path, data, undisturbed, monkeypatch
 ):
-    real, attempts, retried = CountJob.run, Counter(), threading.Event()
+    real, attempts, retried = CountWorker.run, Counter(), threading.Event()
 
     def flaky(job, task):
         attempts[task.number] += 1
@@ -26,11 +26,11 @@ def test_no_unit_is_counted_twice_by_a_retry_or_by_a_worker_thought_dead(
                 retried.wait()
             elif task.number == 0:
                 retried.set()
-            elif is_first and (report.committed if task.number % 2 else report.n_records):
+            elif is_first and (report.committed if task.number % 2 else report.tally.n_records):
                 raise FLAKY
             yield report
 
-    monkeypatch.setattr(CountJob, "run", flaky)
+    monkeypatch.setattr(CountWorker, "run", flaky)
     train_tokenizer(tmp_path / "tok", data, N, workers=1, unit_size="8K", stall_seconds=0.5)
     assert files(tmp_path / "tok") == undisturbed and min(attempts.values()) >= 2
     assert stored_counts(tmp_path / "tok.checkpoint") == stored_counts(tmp_path / "whole.checkpoint")

@@ -6,7 +6,7 @@ from pathlib import Path
 from tokbin import StorageError
 from tokbin.errors import Code
 from tokbin.storage import locate
-from tokbin.vocab import counts_file
+from tokbin.vocab.checkpoint import parse_counts
 
 N = 330
 FLAKY = StorageError(Code.STORAGE_FAILED, "cannot use it", "the store answered 500", "try again")
@@ -19,6 +19,6 @@ def files(folder):
 def stored_counts(checkpoint):
     total = Counter()
     for path in Path(checkpoint).glob("*/*.counts"):
-        pieces, counts = counts_file.parse(path.read_bytes())
+        pieces, counts = parse_counts(path.read_bytes())
         total.update({pieces.at(index).decode(): int(count) for index, count in enumerate(counts)})
     return total

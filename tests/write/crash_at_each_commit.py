@@ -5,7 +5,7 @@ import os
 import sys
 
 import tokbin.storage.s3
-import tokbin.write.driver
+import tokbin.write.build
 from tokbin.storage.local import _PendingLocalFile
 from tokbin.storage.s3_files import Upload
 

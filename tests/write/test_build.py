@@ -9,8 +9,8 @@ from tokbin import ConfigError, DataError, FormatError, TokbinError
 from tokbin.errors import Code
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
-from tokbin.inputs import batch
-from tokbin.write.planner import plan_units, unit_size_for
+from tokbin.inputs import reader
+from tokbin.inputs.units import plan_units, unit_size_for
 
 SMALL = {"unit_size": "8K", "shard_size": "4K"}
 
@@ -182,6 +182,6 @@ def test_shards_do_not_depend_on_how_the_build_ran(tmp_path, data, tiny, bucket,
         )
         assert result.executor == executor
         hashes.append(shard_hashes(target))
-        monkeypatch.setattr(batch, "BATCH_BYTES", 100 * len(hashes))
+        monkeypatch.setattr(reader, "BATCH_BYTES", 100 * len(hashes))
     assert len(hashes[0]) > 30
     assert all(other == hashes[0] for other in hashes[1:])

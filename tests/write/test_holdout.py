@@ -9,14 +9,14 @@ from support import (
 
 import tokbin
 from tokbin.errors import Code
-from tokbin.inputs import batch
+from tokbin.inputs import reader
 
 
 def test_a_holdout_goes_by_content_and_survives_a_resume(tmp_path, texts, tiny, monkeypatch):
     path = write_jsonl(tmp_path / "a.jsonl", texts * 2)
     options = {"valid": 0.2, "id_field": "id", "unit_size": "16K", "shard_size": "3K"}
     tokbin.build(tmp_path / "whole", path, tiny, **options)
-    monkeypatch.setattr(batch, "BATCH_BYTES", 700)
+    monkeypatch.setattr(reader, "BATCH_BYTES", 700)
     stop_partway(tmp_path / "out", path, tiny, **options)
     tokbin.build(tmp_path / "out", resume=True)
     assert shard_hashes(tmp_path / "out") == shard_hashes(tmp_path / "whole")

@@ -8,7 +8,7 @@ from support import documents, expected_ids, fails, shard_hashes, write_bytes, w
 import tokbin
 from tokbin import DataError
 from tokbin.errors import Code
-from tokbin.inputs import batch
+from tokbin.inputs import reader
 
 
 def test_a_mixed_folder_from_the_command_line(tmp_path, tiny, cli):
@@ -29,7 +29,7 @@ def test_counts_land_in_the_same_shards_whatever_the_batches(tmp_path, tiny, mon
     path = write_bytes(tmp_path / "a.jsonl", "\n".join(lines).encode())
     result = tokbin.build(tmp_path / "one", path, tiny, shard_size=500, valid=0.2)
     assert result.stats.counted == {"lone-surrogate": 450, "respelled-field": 100}
-    monkeypatch.setattr(batch, "BATCH_BYTES", 100)
+    monkeypatch.setattr(reader, "BATCH_BYTES", 100)
     tokbin.build(tmp_path / "two", path, tiny, shard_size=500, valid=0.2)
     assert shard_hashes(tmp_path / "one") == shard_hashes(tmp_path / "two")
 
@@ -108,7 +108,7 @@ def test_shards_that_another_reader_wrote_are_not_resumed(tmp_path, tiny, monkey
     path = write_jsonl(tmp_path / "a.jsonl", [*["short"] * 200, "long " * 100])
     options = {"unit_size": 1000, "shard_size": 100, "workers": 1}
     with monkeypatch.context() as patch, fails(DataError, Code.RECORD_TOO_LONG):
-        patch.setattr("tokbin.write.request.READER_VERSION", 1)
+        patch.setattr("tokbin.format.plan.READER_VERSION", 2)
         tokbin.build(tmp_path / "out", path, tiny, max_record=100, **options)
     if overwrite:
         result = tokbin.build(tmp_path / "out", path, tiny, overwrite=True, **options)

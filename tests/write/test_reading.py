@@ -8,7 +8,6 @@ from tokbin.format.plan import InputFile, Unit
 from tokbin.format.settings import Settings
 from tokbin.storage import locate
 from tokbin.write import reading
-from tokbin.write.task import Task
 
 
 @pytest.fixture
@@ -26,11 +25,11 @@ def files(tmp_path, bucket, monkeypatch):
 
 
 def read(bucket, listed, start):
-    job = reading.ReadingJob(locate(bucket) / "out", [locate(bucket)], Settings())
-    unit = Unit(0, len(listed), 0, sum(file.size for file in listed))
+    reader = reading.UnitReader([locate(bucket)], Settings(), 1 << 20)
+    unit = reading.UnitFiles(Unit(0, len(listed), 0, sum(file.size for file in listed)), listed)
     return [
-        (file, batch.texts.at(index).decode())
-        for file, batch, _ in job.batches(Task(0, unit, listed, 0, start))
+        (batch.file, batch.texts.at(index).decode())
+        for batch, _ in reader.batches(unit, start)
         for index in range(len(batch.texts))
     ]
 

@@ -13,34 +13,33 @@ import numpy as np
 from tokbin.errors import Code, DataError, IntegrityError, Issue, bad_argument, needs_extra
 from tokbin.format import names
 from tokbin.format.meta import PublishedBuild, read_meta
-from tokbin.format.plan import READER_VERSION, Plan, read_plan
+from tokbin.format.plan import Plan, read_plan
 from tokbin.format.settings import Settings
 from tokbin.native.strings import Strings
 from tokbin.progress import Observer, Reporter
 from tokbin.read.source import Source, read_source
 from tokbin.storage import Location, PathLike, as_list, locate
 from tokbin.tokenizer import special
-from tokbin.tokenizer.loaded import LoadedTokenizer
 from tokbin.tokenizer.loading import TokenizerFiles, load_for_build
 from tokbin.tokenizer.reference import Reference
 from tokbin.tokenizer.summary import Summary
-from tokbin.write.holdout import held_out
-from tokbin.write.request import stored_tokenizer
-from tokbin.write.task import Task
-from tokbin.write.worker import BuildJob
 
 with needs_extra("build", "checking a tokenizer"):
-    from tokbin.inputs.batch import FilePart
     from tokbin.inputs.discovery import discover
     from tokbin.inputs.reader import read_part
     from tokbin.tokenizer.agreement import probe_texts
     from tokbin.tokenizer.loading import fetch
     from tokbin.tokenizer.tokenizer import Tokenizer
-    from tokbin.write.request import stored_tokenizer
+    from tokbin.write.encoding import held_out
+    from tokbin.write.planning import stored_tokenizer
+    from tokbin.write.reading import UnitFiles, UnitReader
+    from tokbin.write.shaping import shape
 
 FILES_SAMPLED = 16
 BYTES_SAMPLED = 2 << 20
 LONGEST_EXCERPT = 16 << 10
+SHARDS_TRIED = 8  # of each build
+DOCUMENTS_TRIED = 100  # in each
 
 
 @dataclass(frozen=True)
@@ -180,21 +179,16 @@ def _sample(paths: Sequence[PathLike], settings: Settings, reporter: Reporter) -
     reporter.note(*found.issues)
     files = found.files[:: -(-len(found.files) // FILES_SAMPLED)]
     for file in files:
-        part = FilePart(locate(found.roots[file.root]) / file.name, file.size, file.version, 0, file.size)
         wanted = BYTES_SAMPLED // len(files)
-        with closing(read_part(part, settings)) as batches:
-            for batch in batches:
+        with closing(read_part(found.whole(file), settings)) as batches:
+            for batch in (shape(records, 0) for records in batches):
                 for index in range(len(batch.texts)):
                     if wanted > 0:
                         excerpt = batch.texts.at(index)[:LONGEST_EXCERPT]
                         wanted -= len(excerpt)
                         yield excerpt.decode(errors="ignore")
-                if wanted <= 0 or (batch.dropped and not len(batch.texts)):
+                if wanted <= 0 or (batch.skips and not len(batch.texts)):
                     break
-
-
-SHARDS_TRIED = 8  # of each build
-DOCUMENTS_TRIED = 100  # in each
 
 
 @dataclass(frozen=True)
@@ -233,7 +227,7 @@ def compare(files: TokenizerFiles, location: Location, reporter: Reporter) -> Co
         )
         split = next(name for name in plan.settings.splits if name in build.splits)
         source, encoder = read_source(location, split), loaded.encoder()
-        for number, text in _documents(source, build, plan, loaded, split):
+        for number, text in _documents(source, build, plan, split):
             held = source.doc(number).tolist()
             held = held[meta.bos_id is not None : len(held) - (meta.eos_id is not None)]
             texts = Strings.of([stored.decode(held).encode() if text is None else text])
@@ -264,7 +258,7 @@ def compare(files: TokenizerFiles, location: Location, reporter: Reporter) -> Co
 
 
 def _documents(
-    source: Source, build: PublishedBuild, plan: Plan, loaded: LoadedTokenizer, split: str
+    source: Source, build: PublishedBuild, plan: Plan, split: str
 ) -> Iterator[tuple[int, bytes | None]]:
     """The first documents of some units, each with its text if the input file is still there."""
     builds = source.meta.builds_of(split)
@@ -277,24 +271,23 @@ def _documents(
     ] or [("", range(before, min(firsts[-1], before + DOCUMENTS_TRIED)))]
     for shard, numbers in shards[:: -(-len(shards) // SHARDS_TRIED)]:
         texts = (
-            _texts(plan, loaded, names.unit_of(shard), split, len(numbers))
-            if plan.reader == READER_VERSION and shard
+            _texts(plan, names.unit_of(shard), split, len(numbers))
+            if plan.reads_as_today and not plan.unknown and shard
             else []
         )
         yield from zip_longest(numbers, texts)
 
 
-def _texts(plan: Plan, loaded: LoadedTokenizer, unit: int, split: str, count: int) -> list[bytes]:
-    task = Task.whole(plan, unit)
-    for file in task.files:
+def _texts(plan: Plan, unit: int, split: str, count: int) -> list[bytes]:
+    inputs = UnitFiles.of(plan, unit)
+    for file in inputs.files:
         entry = locate(plan.path_of(file)).stat()
         if not entry or (entry.size, entry.version) != (file.size, file.version):
             return []
-    job = BuildJob(locate("."), list(map(locate, plan.roots)), plan.settings, loaded)
-    with closing(job.batches(task)) as batches:
+    with closing(UnitReader.of(plan).batches(inputs)) as batches:
         texts = (
             batch.texts.at(index)
-            for _, batch, _ in batches
+            for batch, _ in batches
             for index, is_held_out in enumerate(held_out(batch.texts, plan.settings.valid or 0))
             if is_held_out == (split != plan.settings.split)
         )

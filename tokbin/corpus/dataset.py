@@ -11,7 +11,7 @@ from tokbin.errors import bad_argument
 from tokbin.format.inventory import is_plain_name, is_source
 from tokbin.storage import Location, PathLike, locate
 from tokbin.write.result import WriteResult
-from tokbin.write.stream.config import ErrorPolicy, WriterConfig
+from tokbin.write.stream_config import ErrorPolicy, WriterConfig
 
 
 class Dataset:
@@ -81,7 +81,7 @@ class Dataset:
             >>> tokbin.read_source("corpus/notes").origin(1).id
             'b'
         """
-        from tokbin.write.stream.writer import StreamWriter, check_documents
+        from tokbin.write.stream import StreamWriter, check_documents
 
         check_documents(docs)
         with StreamWriter(

@@ -16,12 +16,15 @@ from typing import Literal
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, damaged
 from tokbin.format import names
 from tokbin.format.inventory import build_folders, is_source, manifests_of, read_tokenizer_file, source_names
-from tokbin.format.manifest import EMPTY
+from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import Meta, Vocabulary, find_meta
 from tokbin.format.mix import read_mix, shares_of
 from tokbin.format.plan import read_plan
+from tokbin.format.skips import EMPTY
 from tokbin.jobs.heartbeat import is_beating
+from tokbin.jobs.resume import committed_shards, manifests_in
 from tokbin.storage import Location, PathLike, concurrently, locate
+from tokbin.write.target import unfinished_plans
 
 State = Literal["complete", "partial", "corrupt", "outdated", "unsupported"]
 
@@ -177,6 +180,7 @@ class SourceInfo:
         n_unused_builds: The replaced builds, which `clean_source` would remove.
         problems: Why it cannot be read, if so, as a `file` and a `why`.
         issues: Notes on what looks suspect, such as mostly tiny documents.
+        n_dropped: The records that were left out on purpose.
 
     Example:
         >>> info = tokbin.inspect_source("corpus/code")
@@ -202,6 +206,7 @@ class SourceInfo:
     n_unused_builds: int = 0
     problems: list[Problem] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)
+    n_dropped: int = 0
 
     @property
     def n_train_items(self) -> int:
@@ -251,7 +256,7 @@ class Problem:
 def _add_totals(info: SourceInfo, meta: Meta) -> None:
     skipped = sum((Counter(build.skipped) for build in meta.builds), Counter[str]())
     info.state, info.vocabulary = "complete", meta.vocabulary
-    info.n_empty = skipped.pop(EMPTY, 0)
+    info.n_empty, info.n_dropped = skipped.pop(EMPTY, 0), sum(build.dropped for build in meta.builds)
     info.n_skipped, info.skipped_by_reason = skipped.total(), dict(skipped)
     for name in meta.splits:
         columns = [build.splits[name] for build in meta.builds_of(name)]
@@ -303,12 +308,10 @@ def _add_details(info: SourceInfo, source: Location, meta: Meta) -> None:
 
 
 def _unfinished(source: Location, meta: Meta | None) -> list[UnfinishedBuild]:
-    from tokbin.write.resume import committed_shards, unfinished_plans
-
     found = []
     for plan in unfinished_plans(source, meta):
-        runs = committed_shards(source / plan.name)
-        manifests = [shard.manifest for run in runs.values() for shard in run]
+        runs = committed_shards(source / plan.name, ShardManifest)
+        manifests = manifests_in(runs)
         done = [plan.units[number] for number, run in runs.items() if run[-1].manifest.last]
         found.append(
             UnfinishedBuild(
@@ -333,7 +336,7 @@ def _source_issues(info: SourceInfo) -> list[Issue]:
     ]
     if info.vocabulary and info.vocabulary.eos_id is None and info.vocabulary.bos_id is None:
         notes.append(f"{info.name}: neither EOS nor BOS parts its documents")
-    n_records = info.n_docs + info.n_skipped + info.n_empty
+    n_records = info.n_docs + info.n_skipped + info.n_empty + info.n_dropped
     if info.n_skipped > n_records / 1000 or info.n_empty > n_records / 20:
         notes.append(
             f"{info.name}: {info.n_skipped + info.n_empty:,} of {n_records:,} records were skipped or empty"

@@ -12,12 +12,15 @@ from pathlib import Path
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, MissingFileError
 from tokbin.format import names
 from tokbin.format.inventory import build_folders, is_build_file, sources_at
+from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import find_meta
 from tokbin.format.plan import Plan
 from tokbin.jobs.heartbeat import FRESH_SECONDS, is_beating
+from tokbin.jobs.resume import committed_shards
 from tokbin.legacy.source import OldMeta, delete_files, delete_replaced, is_outdated, read_old_meta
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, locate
+from tokbin.write.target import unfinished_plans
 
 
 def clean_source(path: PathLike, *, force: bool = False) -> Removal:
@@ -176,10 +179,9 @@ def has_lost_its_meta(source: Location) -> bool:
     """Whether, with no meta.json, it has a whole build that no driver was still at work on."""
     if (source / names.META).stat():
         return False
-    from tokbin.write.resume import committed_shards, unfinished_plans
 
     def is_whole(plan: Plan) -> bool:
-        runs = committed_shards(source / plan.name).values()
+        runs = committed_shards(source / plan.name, ShardManifest).values()
         return sum(run[-1].manifest.last for run in runs) == len(plan.units)
 
     return any(

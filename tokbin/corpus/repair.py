@@ -1,121 +1,224 @@
-"""Making a published source's damaged shards again from its inputs."""
+"""Repair: a job that checks each of a build's shards, and makes the damaged ones again from their inputs."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from tokbin.corpus.verify import Check
-from tokbin.cpus import usable_cpus
 from tokbin.errors import Code, IntegrityError, needs_extra
 from tokbin.format import names, records
 from tokbin.format.inventory import fault_in
-from tokbin.format.manifest import Manifest, read_manifest
+from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import PublishedBuild, read_meta
-from tokbin.format.plan import InputFile, Plan, read_plan
+from tokbin.format.plan import InputFile, Plan, read_checked, read_plan
+from tokbin.jobs.execution import STALL_SECONDS, Execution
 from tokbin.jobs.heartbeat import scratch_in
+from tokbin.jobs.job import Job, Report, Task, Worker
+from tokbin.jobs.resume import Committed
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, concurrently, locate
-from tokbin.write.task import Task
 
 with needs_extra("build", "--repair"):
     from tokbin.tokenizer.loading import load_for_build
-    from tokbin.write.request import stored_tokenizer
-    from tokbin.write.worker import BuildJob
+    from tokbin.write.build import BuildWorker
+    from tokbin.write.planning import stored_tokenizer
+    from tokbin.write.reading import UnitFiles, UnitReader
 
 
 @dataclass(frozen=True)
 class RepairResult:
+    """The outcome of `repair_source`.
+
+    Attributes:
+        path: The source.
+        repaired: The files that were damaged, and now are not.
+
+    Example:
+        >>> tokbin.repair_source("corpus/prose").repaired
+        []
+    """
+
     path: Path | str
-    repaired: list[str]  # the files that were damaged, and now are not
+    repaired: list[str]
 
 
 def repair_source(
-    path: PathLike, tokenizer: object = None, *, workers: int | None = None, observer: Observer | None = None
+    path: PathLike,
+    tokenizer: object = None,
+    *,
+    workers: int | None = None,
+    observer: Observer | None = None,
+    executor: str = "auto",
+    address: str | None = None,
+    stall_seconds: float = STALL_SECONDS,
 ) -> RepairResult:
-    """A file is replaced only by one with the recorded hash. `tokenizer` mends the stored one."""
+    """Make a source's damaged or missing files again from its inputs, as `tokbin build --repair` does.
+
+    A file is replaced only by one that has the recorded hash.
+
+    Args:
+        path: The source.
+        tokenizer: Needed only if the stored tokenizer is damaged: the very file that it was built with.
+        workers: As for `build`.
+        observer: Called with each `Progress` and `Issue`.
+        executor: As for `build`.
+        address: As for `build`.
+        stall_seconds: As for `build`.
+
+    Raises:
+        IntegrityError: A file cannot be made again, as when its input has changed.
+
+    Example:
+        >>> import pathlib
+        >>> next(pathlib.Path("corpus/code").glob("*/train-*.bin")).unlink()
+        >>> tokbin.repair_source("corpus/code").repaired
+        ['.../train-00000-00.bin']
+    """
+    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer)
     source, repaired = locate(path), []
     for build in read_meta(source).builds:
-        check = Check(Reporter(observer))
-        check.add_build(source, build)
-        check.hash_files()
-        prefix = len(str(source / build.name)) + 1
-        if damaged := sorted(problem.file[prefix:] for problem in check.problems):
-            _repair(source, build, damaged, tokenizer, workers or usable_cpus())
-            repaired += [f"{build.name}/{name}" for name in damaged]
+        try:
+            plan = read_plan(source, build)
+        except IntegrityError:
+            raise _cannot(
+                source / build.name / names.PLAN, "it alone says how the shards were made"
+            ) from None
+        plan.check_known(source / build.name)
+        files = _repair_tokenizer(source / build.name, plan, tokenizer)
+        execution.run(job := RepairJob(source, build, plan), reporter)
+        repaired += [f"{build.name}/{name}" for name in sorted(files + job.repaired)]
     return RepairResult(source.public, repaired)
 
 
-def _repair(
-    source: Location, build: PublishedBuild, damaged: list[str], tokenizer: object, workers: int
-) -> None:
-    folder = source / build.name
-    if names.PLAN in damaged:
-        raise _cannot(folder / names.PLAN, "it alone says how the shards were made")
-    plan = read_plan(source, build)
-    for name in set(damaged) & plan.tokenizer_files.keys():
-        data = load_for_build(tokenizer, plan.settings).stored_files[name] if tokenizer is not None else b""
-        if records.sha256(data) != plan.tokenizer_files[name].sha256:
-            raise _cannot(
-                folder / name, "that needs the very tokenizer file that it was built with, by --tokenizer"
-            )
-        (folder / name).write(data)
-
-    shards = {found[0] for name in damaged if (found := names.SHARD_PATTERN.search(name))}
-    if shards and not plan.files:
-        raise _cannot(folder / damaged[0], "its build has no input files")
-    by_unit = defaultdict(list)
-    for index, shard in enumerate(build.shards):
-        if shard in shards:
-            by_unit[names.unit_of(shard)].append(index)
-    recipe = load_for_build(
-        stored_tokenizer(source, plan),
-        plan.settings,
-        "tokenizers" if plan.engine.name == "tokenizers" else "auto",
-    )
-    with scratch_in(source / os.urandom(8).hex()) as scratch:
-        job = BuildJob(scratch, list(map(locate, plan.roots)), plan.settings, recipe)
-        concurrently(partial(_remake, source, build, plan, job), by_unit.values(), workers)
+def _repair_tokenizer(folder: Location, plan: Plan, tokenizer: object) -> list[str]:
+    damaged = [name for name, file in plan.tokenizer_files.items() if fault_in(folder / name, file)]
+    files = load_for_build(tokenizer, plan.settings).stored_files if damaged and tokenizer is not None else {}
+    for name in damaged:
+        if records.sha256(files.get(name, b"")) != plan.tokenizer_files[name].sha256:
+            why = "that needs the very tokenizer file that it was built with, by --tokenizer"
+            raise _cannot(folder / name, why)
+        (folder / name).write(files[name])
+    return damaged
 
 
-def _remake(source: Location, build: PublishedBuild, plan: Plan, job: BuildJob, indexes: list[int]) -> None:
-    """In order, since a shard starts where the manifest before it stops, and that may be damaged too."""
-    worker = job.worker(one_cpu=False)
-    for index in indexes:
-        shard, folder = build.shards[index], source / build.name
-        task = Task.whole(plan, names.unit_of(shard))
-        task = task._replace(files=[_as_it_is_now(plan, file) for file in task.files])
-        if number := int(shard.partition("-")[2]):
-            task = task._replace(shard_number=number, start=read_manifest(source, build, index - 1).stop)
-        with closing(worker.run(task)) as reports:
-            manifest, _ = next(report.committed for report in reports if report.committed)
-        path = folder / names.manifest_file(shard)
-        data = _recorded_manifest(path, manifest, build.manifest_sha256[index])
-        recorded = records.parse(Manifest, data, path).files if data else {}
-        remade = {name: file for name, file in recorded.items() if manifest.files.get(name) == file}
-        # Another release may word the skip log otherwise, which matters only if that is what was lost.
-        if not data or any(fault_in(folder / name, recorded[name]) for name in recorded.keys() - remade):
-            inputs = ", ".join(map(plan.path_of, task.files[:3]))
-            raise _cannot(path, f"{inputs} now gives other bytes than were recorded")
-        for name, file in remade.items():
-            (folder / name).copy_from(job.build / name, file.size)
-        path.write(data)
+class PublishedShard(NamedTuple):
+    name: str
+    manifest_sha256: str
+    size: int
 
 
-def _recorded_manifest(path: Location, remade: Manifest, sha256: str) -> bytes | None:
-    """The stored one if it is whole, or else the new one, with or without the key that older ones lack."""
-    without_counts = {name: value for name, value in vars(remade).items() if name != "counted"}
-    spellings = [path.read() if path.stat() else b"", records.dump(remade), records.dump(without_counts)]
-    return next((data for data in spellings if records.sha256(data) == sha256), None)
+class RepairJob(Job[ShardManifest]):
+    """Its units are the build's. A shard counts as committed once it is known to be whole."""
+
+    def __init__(self, source: Location, build: PublishedBuild, plan: Plan) -> None:
+        self.folder, self.shards, self._plan = source.resolved() / build.name, {}, plan
+        self.repaired: list[str] = []
+        self._published: dict[int, list[PublishedShard]] = defaultdict(list)
+        for index, (name, sha256) in enumerate(zip(build.shards, build.manifest_sha256, strict=True)):
+            size = sum(split.tokens[index] for split in build.splits.values()) * plan.vocabulary.width
+            self._published[names.unit_of(name)].append(PublishedShard(name, sha256, size))
+        self.sizes = [sum(shard.size for shard in self._published[unit]) for unit in range(len(plan.units))]
+        self._builder = None
+        if plan.files:  # any release of the engine will do, since the hashes judge the result
+            engine = "tokenizers" if plan.engine.name == "tokenizers" else "auto"
+            tokenizer = load_for_build(stored_tokenizer(source, plan), plan.settings, engine)
+            rules = replace(plan.without_inputs(), engine=tokenizer.engine_version)
+            self._builder = BuildWorker(self.folder, rules, UnitReader.of(plan), tokenizer)
+
+    def unit(self, number: int) -> tuple[UnitFiles, list[PublishedShard]]:
+        return UnitFiles.of(self._plan, number), self._published[number]
+
+    def name_of(self, number: int) -> str:
+        return str(self.folder / names.manifest_file(self._published[number][0].name))
+
+    def worker(self) -> RepairWorker:
+        return RepairWorker(self.folder, self._builder and replace(self._builder))
+
+    def watch(self, number: int, report: Report, share_done: float) -> None:
+        self.repaired += report.notes
+
+    def is_mostly_native(self) -> bool:
+        return True
 
 
-def _as_it_is_now(plan: Plan, file: InputFile) -> InputFile:
+@dataclass
+class RepairWorker(Worker):
+    folder: Location
+    builder: BuildWorker | None  # None for a build without input files
+
+    def start_actor(self) -> None:
+        if self.builder:
+            self.builder.start_actor()
+
+    def run(self, task: Task) -> Generator[Report, None, None]:
+        """In order, since a shard starts where the manifest before it stops, and that may be damaged too."""
+        inputs, shards = task.unit
+        done = sum(shard.size for shard in shards[: task.shard_number])
+        for shard in shards[task.shard_number :]:
+            manifest, damaged = self._check(shard)
+            if manifest is None or damaged:
+                manifest, damaged = yield from self._remake(
+                    task._replace(unit=inputs), shard, manifest, damaged, done
+                )
+            done += shard.size
+            yield Report(done, Committed(manifest, shard.manifest_sha256), notes=damaged)
+            task = task._replace(shard_number=task.shard_number + 1, start=manifest.stop)
+
+    def _check(self, shard: PublishedShard) -> tuple[ShardManifest | None, list[str]]:
+        """Its manifest if that is whole, and the damaged files."""
+        path = self.folder / names.manifest_file(shard.name)
+        with suppress(IntegrityError):
+            manifest = records.parse(ShardManifest, read_checked(path, shard.manifest_sha256), path)
+            return manifest, self._damaged_files(manifest)
+        return None, [path.name]
+
+    def _damaged_files(self, manifest: ShardManifest) -> list[str]:
+        faults = concurrently(lambda name: fault_in(self.folder / name, manifest.files[name]), manifest.files)
+        return [name for name, fault in zip(manifest.files, faults, strict=True) if fault]
+
+    def _remake(
+        self, task: Task, shard: PublishedShard, recorded: ShardManifest | None, damaged: list[str], done: int
+    ) -> Generator[Report, None, tuple[ShardManifest, list[str]]]:
+        if not (builder := self.builder):
+            raise _cannot(self.folder / damaged[0], "its build has no input files")
+        roots = builder.reader.roots
+        files = [_as_it_is_now(roots[file.root] / file.name, file) for file in task.unit.files]
+        inputs = ", ".join(str(roots[file.root] / file.name) for file in files[:3])
+        path = self.folder / names.manifest_file(shard.name)
+        differs = _cannot(path, f"{inputs} now gives other bytes than were recorded")
+        with scratch_in(self.folder.parent / os.urandom(8).hex()) as builder.folder:
+            with closing(builder.run(task._replace(unit=task.unit._replace(files=files)))) as reports:
+                while not (committed := next(reports).committed):
+                    yield Report(done)  # a sign of life
+            remade: ShardManifest = committed.manifest
+            data = _manifest_bytes(remade, builder.plan)
+            if recorded is None and records.sha256(data) != shard.manifest_sha256:
+                raise differs
+            lost = damaged if recorded else self._damaged_files(remade)
+            if recorded and any(remade.files.get(name) != recorded.files[name] for name in lost):
+                raise differs
+            for name in lost:
+                (self.folder / name).copy_from(builder.folder / name, remade.files[name].size)
+        if recorded is None:
+            path.write(data)
+        return recorded or remade, sorted({*damaged, *lost})
+
+
+def _manifest_bytes(manifest: ShardManifest, plan: Plan) -> bytes:
+    fields = records.fields_of(manifest)
+    if plan.reader == 1:  # which counted nothing
+        del fields["counted"]
+    return records.dump(fields)
+
+
+def _as_it_is_now(location: Location, file: InputFile) -> InputFile:
     """A copy of an input has another version. The recorded hashes judge whether it is the same."""
-    entry = locate(plan.path_of(file)).stat()
+    entry = location.stat()
     return file._replace(version=entry.version) if entry else file
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from tokbin.format import file_types, names
 from tokbin.format.inventory import read_tokenizer_file
-from tokbin.format.manifest import Skip, read_manifest
+from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import read_meta
 from tokbin.format.plan import read_checked, read_plan
+from tokbin.format.skips import Skip, explain
 from tokbin.read.shards import Origin
 from tokbin.read.source import Source
 from tokbin.storage import PathLike, locate
@@ -83,16 +84,18 @@ def skipped_records(
         plan = read_plan(source, build)
         for number, shard in enumerate(build.shards if build.skipped else ()):
             manifest, log = read_manifest(source, build, number), names.log_file(shard)
-            if not (manifest.skipped if with_empty else manifest.n_faults):
+            if not (manifest.skipped if with_empty else manifest.tally.n_faults):
                 continue
             for line in read_checked(source / build.name / log, manifest.files[log].sha256).splitlines():
                 skip = Skip(**json.loads(line))
                 place, file = skip.place + build.places_before[number], None
                 if plan.files:
                     file = plan.path_of(plan.files_of(plan.units[names.unit_of(shard)])[skip.file])
-                words = file_types.name_place(file, place, plan.settings) if file else f"document {place:,}"
+                words = (
+                    file_types.describe_place(file, place, plan.settings) if file else f"document {place:,}"
+                )
                 if with_empty or skip.is_fault():
-                    yield SkippedRecord(file, place + 1, skip.reason, skip.detail, words)
+                    yield SkippedRecord(file, place + 1, skip.reason, explain(skip.detail), words)
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def _choose_splits(source: Location, meta: Meta, wanted: str | None, reporter: R
         raise ConfigError(Code.NO_SUCH_SPLIT, f"{source} has no split {wanted!r}", why, fix)
     chosen = []
     for name in [wanted] if wanted else meta.splits:
-        shards = Shards(source, name, meta.builds_of(name))
+        shards = Shards(source, name, meta)
         if shards.tokens.any():
             chosen.append(shards)
         else:

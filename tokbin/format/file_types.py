@@ -51,7 +51,7 @@ def may_split(name: str, settings: Settings) -> bool:
     return kind != "csv" and not is_one_document(name, settings) and not looks_compressed(name)
 
 
-def name_place(path: str, place: int, settings: Settings) -> str:
+def describe_place(path: str, place: int, settings: Settings) -> str:
     if is_one_document(path, settings):
         return path
     return f"{path}, {_PLACES.get(format_of(path, settings) or '', 'line')} {place + 1}"

@@ -9,7 +9,7 @@ from functools import partial
 
 from tokbin.errors import Code, FormatError, MissingFileError
 from tokbin.format import names
-from tokbin.format.manifest import Manifest, read_manifest
+from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
 from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
 from tokbin.storage import Location, concurrently
@@ -67,7 +67,7 @@ def sources_at(path: Location) -> list[Location]:
     raise FormatError(Code.NOT_A_SOURCE, f"{path} is neither a source nor a corpus", why, "check the path")
 
 
-def manifests_of(source: Location, build: PublishedBuild) -> list[Manifest]:
+def manifests_of(source: Location, build: PublishedBuild) -> list[ShardManifest]:
     return concurrently(partial(read_manifest, source, build), range(len(build.shards)))
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokbin.format import names, records
+from tokbin.format.crc import Crcs
 from tokbin.format.meta import PublishedBuild
 from tokbin.format.plan import StoredFile, read_checked
+from tokbin.format.records import stored
+from tokbin.format.skips import EMPTY, Skip
 from tokbin.storage import Location
-
-EMPTY = "empty"  # the one reason for leaving a record out that is no fault
 
 # What is counted of the documents that are written.
 LONE_SURROGATE = "lone-surrogate"  # characters that became U+FFFD
@@ -33,18 +36,88 @@ class Cursor(NamedTuple):
     place: int  # a line of JSONL, a row of a table
 
 
-class Skip(NamedTuple):
-    """A record that was not written."""
-
-    file: int
-    place: int
-    reason: str
-    detail: str
-
-    def is_fault(self) -> bool:
-        return self.reason != EMPTY
+START = Cursor(0, 0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What every job's manifests have, and all that resuming needs."""
+
+    shard: str
+    start: Cursor
+    stop: Cursor
+    last: bool  # of its unit
+    files: dict[str, StoredFile]
+
+    def __post_init__(self) -> None:
+        records.require(all(map(_FILE_NAME.fullmatch, self.files)), "a file's name is not plain")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tally:
+    """What became of some records: each is a document, was dropped on purpose, or was skipped."""
+
+    documents: int = 0
+    text_bytes: int = 0
+    dropped: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)  # by reason, the empty ones included
+    first_fault: Skip | None = None
+    counted: dict[str, int] = field(default_factory=dict)  # what else was noticed in the documents
+
+    @classmethod
+    def of(cls, text_bytes: Any, counts: dict[str, Any], skips: list[Skip], dropped: int) -> Tally:
+        """Of a batch. `text_bytes` and each of `counts` is an array with an entry a document."""
+        return cls(
+            documents=len(text_bytes),
+            text_bytes=int(text_bytes.sum(dtype="int64")),
+            dropped=dropped,
+            skipped=Counter(skip.reason for skip in skips),
+            first_fault=next(filter(Skip.is_fault, skips), None),
+            counted={kind: int(each.sum()) for kind, each in counts.items()},
+        )
+
+    @property
+    def n_records(self) -> int:
+        return self.documents + self.dropped + sum(self.skipped.values())
+
+    @property
+    def n_empty(self) -> int:
+        return self.skipped.get(EMPTY, 0)
+
+    @property
+    def n_faults(self) -> int:
+        return sum(self.skipped.values()) - self.n_empty
+
+    @property
+    def faults(self) -> dict[str, int]:
+        return {reason: count for reason, count in self.skipped.items() if reason != EMPTY}
+
+    def __add__(self, later: Tally) -> Tally:
+        return Tally(
+            documents=self.documents + later.documents,
+            text_bytes=self.text_bytes + later.text_bytes,
+            dropped=self.dropped + later.dropped,
+            skipped=_added(self.skipped, later.skipped),
+            first_fault=self.first_fault or later.first_fault,
+            counted=_added(self.counted, later.counted),
+        )
+
+
+def _added(counts: dict[str, int], more: dict[str, int]) -> dict[str, int]:
+    """Sorted and without zeros, as a manifest has them."""
+    return dict(sorted((Counter(counts) + Counter(more)).items())) if more else counts
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordManifest(Manifest, ABC):
+    """Of a shard that was made from input records."""
+
+    @property
+    @abstractmethod
+    def tally(self) -> Tally: ...
+
+
+@stored("tokens documents text_bytes lengths first with_ids", unless_default="crcs")
 @dataclass(frozen=True)
 class SplitCounts:
     tokens: int
@@ -53,23 +126,20 @@ class SplitCounts:
     lengths: list[int]  # entry k counts the documents whose token count has k binary digits
     first: Cursor  # the first document's origin; a further file has the rest, unless they follow on
     with_ids: int = 0  # documents that have an id of their own
+    crcs: Crcs | None = None
 
 
-@dataclass(frozen=True)
-class Manifest:
-    shard: str
-    start: Cursor
-    stop: Cursor
-    last: bool  # of its unit
+@stored(
+    "shard start stop last splits skipped first_fault files input_sha256 counted", unless_default="dropped"
+)
+@dataclass(frozen=True, kw_only=True)
+class ShardManifest(RecordManifest):
     splits: dict[str, SplitCounts]  # those with documents in this shard
-    skipped: dict[str, int]  # by reason
+    skipped: dict[str, int]
     first_fault: Skip | None
-    files: dict[str, StoredFile]
     input_sha256: str | None = None  # of all records up to stop, where no input file vouches for them
     counted: dict[str, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        records.require(all(map(_FILE_NAME.fullmatch, self.files)), "a file's name is not plain")
+    dropped: int = 0
 
     @property
     def documents(self) -> int:
@@ -80,10 +150,17 @@ class Manifest:
         return sum(split.tokens for split in self.splits.values())
 
     @property
-    def n_faults(self) -> int:
-        return sum(self.skipped.values()) - self.skipped.get(EMPTY, 0)
+    def tally(self) -> Tally:
+        return Tally(
+            documents=self.documents,
+            text_bytes=sum(split.text_bytes for split in self.splits.values()),
+            dropped=self.dropped,
+            skipped=self.skipped,
+            first_fault=self.first_fault,
+            counted=self.counted,
+        )
 
 
-def read_manifest(source: Location, build: PublishedBuild, index: int) -> Manifest:
+def read_manifest(source: Location, build: PublishedBuild, index: int) -> ShardManifest:
     path = source / build.name / names.manifest_file(build.shards[index])
-    return records.parse(Manifest, read_checked(path, build.manifest_sha256[index]), path)
+    return records.parse(ShardManifest, read_checked(path, build.manifest_sha256[index]), path)

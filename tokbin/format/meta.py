@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 
 from tokbin.errors import Code, FormatError, MissingFileError, damaged
 from tokbin.format import names, records
-from tokbin.format.records import require
+from tokbin.format.crc import Crcs
+from tokbin.format.records import require, stored
 from tokbin.storage import Location
 
 _SEAL = re.compile(rb' "sha256": "([0-9a-f]{64})"\n}\n\Z')
 
 
+@stored("name fingerprint size dtype eos_id bos_id encoder")
 @dataclass(frozen=True)
 class Vocabulary:
     """What the ids in a source mean."""
@@ -25,9 +27,7 @@ class Vocabulary:
     dtype: str
     eos_id: int | None
     bos_id: int | None
-    encoder: str = (
-        "standard"  # or tokbin's own "pruned" or "fewest-tokens", which `tokenizers` would not give
-    )
+    encoder: str = "standard"  # or "pruned" or "fewest-tokens", which `tokenizers` would not give
 
     def __post_init__(self) -> None:
         require(self.dtype in ("uint16", "uint32"), f"ids cannot be {self.dtype}")
@@ -35,6 +35,11 @@ class Vocabulary:
     @property
     def width(self) -> int:
         return 2 if self.dtype == "uint16" else 4
+
+    @property
+    def least_width(self) -> int:
+        """What its ids need, however they are stored."""
+        return 2 if self.size <= 1 << 16 else 4
 
     def differences(self, other: Vocabulary, *, of_storage: bool = True) -> list[str]:
         if self.fingerprint != other.fingerprint:
@@ -49,14 +54,17 @@ class Vocabulary:
         return [f"{what} is {theirs}, not {mine}" for what, (mine, theirs) in pairs.items() if mine != theirs]
 
 
+@stored("tokens documents", unless_default="crcs")
 @dataclass(frozen=True)
 class SplitColumns:
     """One entry for each shard of a build."""
 
     tokens: list[int]
     documents: list[int]
+    crcs: Crcs | None = None  # of all those shards together
 
 
+@stored("name plan_sha256 shards manifest_sha256 places_before splits skipped", unless_default="dropped")
 @dataclass(frozen=True)
 class PublishedBuild:
     name: str
@@ -66,6 +74,7 @@ class PublishedBuild:
     places_before: list[int]  # lines of the input file that lie before the shard's unit
     splits: dict[str, SplitColumns]
     skipped: dict[str, int] = field(default_factory=dict)  # records, by reason
+    dropped: int = 0  # records, on purpose
 
     def __post_init__(self) -> None:
         # These become paths, and a source may come from anywhere.

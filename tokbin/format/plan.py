@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from tokbin.errors import MissingFileError, damaged
+from tokbin.errors import Code, FormatError, MissingFileError, damaged
 from tokbin.format import names, records
 from tokbin.format.meta import PublishedBuild, Vocabulary
+from tokbin.format.records import stored
 from tokbin.format.settings import Settings
 from tokbin.storage import Location
 
-# Raised when a unit's records could change, since shards of two versions might then lose or repeat some.
-READER_VERSION = 3
+# The version of the rules by which a plan's units become bytes. A stored plan is resumed and repaired by its
+# own. Up to 2, CSV and Parquet were read otherwise. Up to 3, which is 0.2.0, skip logs hold sentences and
+# manifests no CRCs. That release left the version at 1 where there were no input files.
+READER_VERSION = 4
+OLDEST_RESUMED = 3
 
 
 class InputFile(NamedTuple):
@@ -54,13 +60,48 @@ class EngineVersion(NamedTuple):
 
 
 class UnitPlan:
-    """Input files cut into units: all that workers and their schedule need of a plan, whatever the work."""
+    """Input files cut into units, whatever is done with their records."""
 
     settings: Settings
     engine: EngineVersion
     roots: list[str]
     files: list[InputFile]
     units: list[Unit]
+
+    def same_units(self, other: UnitPlan) -> Callable[[int], int | None]:
+        """Gives, for a unit of the other plan, the number of the one here that reads the same bytes."""
+
+        def content(plan: UnitPlan, unit: Unit) -> object:
+            return unit.start, unit.stop, *((plan.path_of(file), *file[2:]) for file in plan.files_of(unit))
+
+        numbers = {content(self, unit): number for number, unit in enumerate(self.units)}
+        return lambda number: numbers.get(content(other, other.units[number]))
+
+    @classmethod
+    def parse(cls, data: bytes, path: Location) -> Self:
+        with records.reading(cls, path):
+            fields = json.loads(data)
+            plan = records.convert(cls, fields)
+        unknown = (fields.keys() - vars(plan).keys()) | (
+            fields["settings"].keys() - vars(plan.settings).keys()
+        )
+        vars(plan).update(data=data, unknown=sorted(unknown))  # another release may spell it differently
+        return plan
+
+    @cached_property
+    def unknown(self) -> list[str]:
+        """A later release's settings. They do not hinder reading, but the plan cannot be carried out."""
+        return []
+
+    def check_known(self, folder: Location) -> None:
+        if self.unknown:
+            what, why = f"a newer tokbin planned {folder}", self.unknown_differences()[0]
+            raise FormatError(Code.NEWER_SCHEMA, what, why, "upgrade tokbin")
+
+    def unknown_differences(self) -> list[str]:
+        return [
+            f"its plan has the setting {name!r}, which this release does not know" for name in self.unknown
+        ]
 
     @cached_property
     def data(self) -> bytes:
@@ -92,6 +133,7 @@ class UnitPlan:
         return found or ([] if list(mine) == list(theirs) else ["the inputs are in another order"])
 
 
+@stored("settings vocabulary tokenizer_files engine base inputs roots files units appends nonce reader")
 @dataclass(frozen=True)
 class Plan(UnitPlan):
     settings: Settings
@@ -111,6 +153,34 @@ class Plan(UnitPlan):
         expected = {names.TOKENIZER, names.TOKENIZER_CONFIG}
         records.require(set(self.tokenizer_files) == expected, "it names other tokenizer files")
 
+    @classmethod
+    def new(
+        cls,
+        settings: Settings,
+        vocabulary: Vocabulary,
+        tokenizer_files: dict[str, bytes],
+        engine: EngineVersion,
+        base: dict[str, list[str]],
+    ) -> Plan:
+        """With one unit and no input files, as for documents that a program gives."""
+        files = {name: StoredFile.of(data) for name, data in tokenizer_files.items()}
+        return cls(
+            settings, vocabulary, files, engine, base, [], [], [], [Unit(0, 0, 0, 0)], reader=READER_VERSION
+        )
+
+    def without_inputs(self) -> Plan:
+        """For a worker, whose tasks bring their own files. Its name is no longer the build's."""
+        return replace(self, inputs=[], files=[], units=[])
+
+    @property
+    def has_codes_and_crcs(self) -> bool:
+        return self.reader >= 4
+
+    @property
+    def reads_as_today(self) -> bool:
+        """Whether this release gets from its units the records that the one which planned it did."""
+        return OLDEST_RESUMED <= self.reader <= READER_VERSION or (self.reader == 1 and not self.files)
+
     def differences(self, other: Plan) -> list[str]:
         """How other departs from this plan in settings, tokenizer or inputs."""
         if (self.nonce is None) != (other.nonce is None):
@@ -118,13 +188,12 @@ class Plan(UnitPlan):
         inputs = self.input_differences(other)
         # The unit size follows the inputs' total, so it is news only where they are the same.
         settings = replace(other.settings, unit_size=self.settings.unit_size) if inputs else other.settings
-        return [*self.vocabulary.differences(other.vocabulary), *self.settings.differences(settings), *inputs]
-
-    @classmethod
-    def parse(cls, data: bytes, path: Location) -> Plan:
-        plan = records.parse(cls, data, path)
-        vars(plan)["data"] = data  # another release may spell the same plan differently
-        return plan
+        return [
+            *self.unknown_differences(),
+            *self.vocabulary.differences(other.vocabulary),
+            *self.settings.differences(settings),
+            *inputs,
+        ]
 
 
 def read_checked(path: Location, sha256: str) -> bytes:

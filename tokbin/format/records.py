@@ -1,13 +1,19 @@
-"""Typed records to JSON and back, with every field's type checked on the way in."""
+"""Typed records to JSON and back, with every field's type checked on the way in.
+
+The JSON is hashed, and a hash names a build, so it must not follow from how a class happens to be laid out.
+A dataclass is written by the keys that `stored` declares for it. A NamedTuple is a row, whose order is fixed.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
 import json
+import re
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,23 +21,54 @@ from tokbin.errors import damaged
 
 T = TypeVar("T")
 
+_KEYS: dict[type, tuple[list[str], dict[str, object]]] = {}
+
+
+def stored(keys: str, *, unless_default: str = "") -> Callable[[type[T]], type[T]]:
+    """Declares a dataclass's keys, in order. `keys` is frozen, since 0.2.0 wrote those.
+
+    A new field goes at the end of `unless_default`, so that records without it keep their bytes.
+    """
+
+    def declare(kind: type[T]) -> type[T]:
+        defaults = {field.name: field.default for field in dataclasses.fields(typing.cast(Any, kind))}
+        require(sorted(defaults) == sorted(f"{keys} {unless_default}".split()), f"{kind} has other fields")
+        _KEYS[kind] = keys.split(), {key: defaults[key] for key in unless_default.split()}
+        return kind
+
+    return declare
+
+
+def fields_of(record: object) -> dict[str, Any]:
+    """What is written of it."""
+    keys, defaults = _KEYS[type(record)]
+    later = [key for key, default in defaults.items() if getattr(record, key) != default]
+    return {key: getattr(record, key) for key in keys + later}
+
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def dump(record: Any) -> bytes:
-    """One field a line. The bytes are hashed, so they depend on the record alone."""
-    fields = record if isinstance(record, dict) else _fields(record)
-    lines = (f' "{name}": {json.dumps(value, default=_fields)}' for name, value in fields.items())
+def dump(record: object) -> bytes:
+    """One field a line."""
+    fields = record if isinstance(record, dict) else fields_of(record)
+    lines = (f' "{name}": {json.dumps(value, default=fields_of)}' for name, value in fields.items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
 def parse(kind: type[T], data: bytes, path: object) -> T:
-    try:
+    with reading(kind, path):
         return convert(kind, json.loads(data))
+
+
+@contextmanager
+def reading(kind: type, path: object) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, TypeError, RecursionError) as error:
-        raise damaged(path, f"it is not a valid {kind.__name__.lower()} record ({error})") from None
+        noun = re.findall("[A-Z][a-z]+", kind.__name__)[-1].lower()
+        raise damaged(path, f"it is not a valid {noun} record ({error})") from None
 
 
 def convert(kind: type[T], value: Any) -> T:
@@ -42,10 +79,6 @@ def convert(kind: type[T], value: Any) -> T:
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def _checked(value: Any, *kinds: type) -> Any:

@@ -1,4 +1,4 @@
-"""last-run.json: what `--resume` alone must know of an unfinished build, and its plan may not hold."""
+"""The files that a build has only until it is published. No hash covers them."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ DEFAULT_MAX_SKIPPED = 0.01
 DEFAULT_MAX_RECORD = 256 << 20
 
 
+@records.stored("started max_skipped max_record")
 @dataclass(frozen=True)
 class LastRun:
+    """What `--resume` alone must know of a build, and its plan may not hold."""
+
     started: float = 0.0
     max_skipped: float = DEFAULT_MAX_SKIPPED
     max_record: int = DEFAULT_MAX_RECORD
@@ -30,13 +33,14 @@ class LastRun:
         (build / names.LAST_RUN).write(records.dump(self))
 
 
-# disagreement.json: a build's kernel gave other ids than `tokenizers` for a document.
-#
-# Workers have moved on by the time that is known, so a resume would not come upon the document again.
-
-
+@records.stored("unit document why is_binding")
 @dataclass(frozen=True)
 class Disagreement:
+    """The kernel gave other ids than `tokenizers` for a document.
+
+    Workers have moved on by the time that is known, so a resume would not come upon the document again.
+    """
+
     unit: int
     document: Cursor
     why: str

@@ -13,11 +13,16 @@ from typing import Any
 
 from tokbin.errors import bad_argument
 from tokbin.format import names
+from tokbin.format.records import stored
 
 # These only choose the files or the special ids, which are compared themselves.
 _INDIRECT = ("pattern", "bos", "eos", "bos_token", "eos_token", "dtype", "fewest_tokens")
 
 
+@stored(
+    "field id_field pattern format bos eos bos_token eos_token parse_special split valid dtype shard_size "
+    "unit_size separator encoding keep_crlf quoting fewest_tokens"
+)
 @dataclass(frozen=True)
 class Settings:
     field: str = "text"
@@ -68,6 +73,11 @@ class Settings:
             if value is not None:
                 checked[name] = _checked(flag(name), kinds[name].split()[0], value)
         return dataclasses.replace(base or cls(), **checked)
+
+    @property
+    def fields(self) -> list[str]:
+        """Those that are read of each record."""
+        return [self.field, self.id_field] if self.id_field else [self.field]
 
     @property
     def splits(self) -> list[str]:

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from tokbin.errors import Code, DataError
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import FETCH_AGAIN, Batch, FilePart
 from tokbin.inputs.columns import Columns, compressed_whole, damage_explained
-from tokbin.inputs.compression import decompressed
-from tokbin.inputs.impostors import HEAD_BYTES, check_head
-from tokbin.inputs.streams import stream_of
+from tokbin.inputs.content import HEAD_BYTES, check_head
+from tokbin.inputs.reader import FETCH_AGAIN, FilePart, Records
+from tokbin.inputs.streams import decompressed, stream_of
 
 _FILE_MAGIC = b"ARROW1"
 _STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -28,7 +27,7 @@ _TAIL_BYTES = 4 + len(_FILE_MAGIC)  # the footer's length, and the magic again
 _MOST_PADDING = 72  # alignment and the end marker; less than any record batch
 
 
-def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
+def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
     with damage_explained(part, "Arrow"), decompressed(stored, part) as stream:
         head = stream.read(HEAD_BYTES)
         check_head(head, part.location, "arrow")
@@ -42,7 +41,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
             yield from _read_streams(stream_of(iter([head]), stream), part, settings)
 
 
-def _read_file(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
+def _read_file(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
     schema = pa.ipc.open_file(stored).schema
     columns = Columns(schema, part, settings)
     wanted = sorted({schema.get_field_index(keys[0]) for keys in columns.paths})
@@ -84,7 +83,7 @@ def _blocks(stored: BinaryIO, size: int) -> NDArray[np.void]:
     return blocks
 
 
-def _read_streams(stream: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
+def _read_streams(stream: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
     place = 0
     while True:
         reader = pa.ipc.open_stream(_Whole(stream, part), options=pa.ipc.IpcReadOptions(use_threads=False))
@@ -108,7 +107,7 @@ class _Whole:
         if count <= _LARGEST_READ:
             return self._exactly(count)
         data = bytearray()
-        while len(data) < count:  # in pieces, since a damaged length may be any number
+        while len(data) < count:  # bit by bit, since a damaged length may be any number
             data += self._exactly(min(count - len(data), _LARGEST_READ))
         return data
 

@@ -1,4 +1,4 @@
-"""From the columns of an Arrow table to batches of texts."""
+"""From the columns of an Arrow table to batches of records."""
 
 from __future__ import annotations
 
@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from tokbin.errors import Code, DataError
 from tokbin.format.manifest import RESPELLED_FIELD
 from tokbin.format.settings import Settings
-from tokbin.inputs import batch
-from tokbin.inputs.batch import FETCH_AGAIN, INVALID_UTF8, Batch, FilePart
+from tokbin.inputs import reader
 from tokbin.inputs.content import may_be_utf8
-from tokbin.inputs.fields import find_step
+from tokbin.inputs.reader import FETCH_AGAIN, INVALID_UTF8, FilePart, Records, find_step
 from tokbin.native.strings import Strings
 
 MOST_ROWS = 16384
@@ -45,11 +44,11 @@ class Columns:
         )
         self.paths = [column.keys for column in (self._text, self._id) if column]
 
-    def batches(self, rows: pa.RecordBatch, first_place: int) -> Iterator[Batch]:
+    def batches(self, rows: pa.RecordBatch, first_place: int) -> Iterator[Records]:
         """Of a bounded size, however many the rows and however often they repeat a dictionary's entry."""
         rows.validate()
         if first_place + len(rows) <= self._part.done:
-            yield Batch.nothing(first_place + len(rows))
+            yield Records.none(first_place + len(rows))
             return
         texts, ids = _leaf(rows, self._text), _leaf(rows, self._id) if self._id else None
         lengths = _lengths(texts)
@@ -57,12 +56,14 @@ class Columns:
             raise self._part.too_long("row", first_place + int(is_too_long.argmax()))
         ends, start = np.cumsum(lengths), 0
         while start < len(rows):
-            fitting = int(np.searchsorted(ends, ends[start] + batch.BATCH_BYTES, "right"))
+            fitting = int(np.searchsorted(ends, ends[start] + reader.BATCH_BYTES, "right"))
             stop = min(fitting, start + MOST_ROWS)
             strings, invalid = self._in_utf8(texts[start:stop], self._text)
-            names = self._in_utf8(ids[start:stop], self._id)[0] if self._id and ids is not None else None
+            names = [self._in_utf8(ids[start:stop], self._id)[0]] if self._id and ids is not None else []
             counts = {RESPELLED_FIELD: np.full(len(strings), self._text.is_respelled, np.int64)}
-            yield Batch.of(strings, first_place + start, dict.fromkeys(invalid, INVALID_UTF8), names, counts)
+            yield Records.of(
+                [strings, *names], first_place + start, dict.fromkeys(invalid, INVALID_UTF8), counts
+            )
             start = stop
 
     def _in_utf8(self, values: pa.Array, column: Column) -> tuple[Strings, list[int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -11,10 +12,8 @@ from typing import BinaryIO, NamedTuple
 from tokbin.errors import Code, DataError
 from tokbin.format import file_types
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import FilePart
-from tokbin.inputs.compression import decompressed
-from tokbin.inputs.impostors import HEAD_BYTES, check_head
-from tokbin.inputs.streams import chunks_of, stream_of
+from tokbin.inputs.reader import FETCH_AGAIN, FilePart
+from tokbin.inputs.streams import chunks_of, decompressed, stream_of
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # starts as UTF-16's does
@@ -25,6 +24,26 @@ _MARKS = {
 }
 _BUILD_APART = "build the UTF-8 files without --encoding, then --append the others with it"
 _NO_TEXT = bytes(set(range(0x1B)) - set(b"\t\n\r\f"))
+
+HEAD_BYTES = 4096
+
+_UNPACK = "unpack it, and give the files that it holds"
+_WEB_PAGE = "a web page, probably the error page of a failed download"
+# How files start that are not what their names say.
+_SIGNS = [
+    (rb"version https://(git-lfs|hawser)\.github\.com/spec/", "a Git LFS pointer", "run `git lfs pull`"),
+    (
+        rb"(?i)\s*(<\?xml[^>]*>\s*)?(<!doctype html|<html[\s>]|<head>|<error>\s*<code>)",
+        _WEB_PAGE,
+        FETCH_AGAIN,
+    ),
+    (rb"PK\x03\x04", "a zip archive", _UNPACK),
+    (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _UNPACK),
+    (rb"(?s).{257}ustar(\x0000|  \0)", "a tar archive", _UNPACK),
+    (rb"\x04\x22\x4d\x18", "compressed with lz4", "decompress it, or use zstd"),
+]
+_TABLES = {"parquet": rb"PAR1\x15", "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff.{2}\0\0"}
+
 
 # A lone surrogate is invalid in UTF-8 too, so the record that holds such bytes is skipped like any other.
 codecs.register_error("tokbin-keep-invalid", lambda error: ("\udc00", getattr(error, "end", 0)))
@@ -102,3 +121,23 @@ def may_be_utf8(chunk: bytes, encoding: str, part: FilePart) -> bool:
 
 def _wrong_encoding(part: FilePart, encoding: str, why: str, fix: str) -> DataError:
     return DataError(Code.WRONG_ENCODING, f"{part.location} is not in {encoding}", why, fix)
+
+
+def check_head(head: bytes, path: object, kind: str, *, may_be_web_page: bool = False) -> None:
+    """Raises if a file of this kind cannot start so."""
+    signs = [sign for sign in _SIGNS if not (may_be_web_page and sign[1] == _WEB_PAGE)]
+    signs += [
+        (magic, f"{table.title()} data", f"rename it, or pass --format {table}")
+        for table, magic in _TABLES.items()
+        if table != kind
+    ]
+    for magic, what, fix in signs:
+        if re.match(magic, head, re.DOTALL):
+            if what == _WEB_PAGE and kind == "text":
+                fix += ". If the page is meant as a document, pass --format text"
+            raise DataError(
+                Code.UNREADABLE_INPUT,
+                f"{path} is not the {kind} data that it should be",
+                f"it is {what}",
+                fix,
+            )

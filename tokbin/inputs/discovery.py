@@ -2,26 +2,49 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
 from tokbin.format import file_types, names
 from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
-from tokbin.inputs import bystanders
-from tokbin.inputs.doubts import doubts, some
-from tokbin.inputs.listing import Listing, listing_of, matcher
-from tokbin.storage import Entry, LocalPath, Location, PathLike, concurrently, locate
+from tokbin.inputs.reader import FilePart, read_part
+from tokbin.storage import Entry, Location, PathLike, concurrently, locate
 
 _OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
 
+_UNMATCHED = "not matching --pattern"
 # These reasons are warnings, since the user probably meant the files to be read.
 _INSIDE_TARGET = "inside the target"
 _MAYBE_DATA = "of no known type, though they may be data"
+_MAGIC = re.compile(r"[*?\[]")
+
+_NOTES = re.compile(
+    r"(^|/)(([^/]*[._-])?readme([._-][a-z]{2})?|licen[cs]e|notice|citation|copying|changelog|requirements"
+    r"|(md5|sha\d+|check)sums?)(\.[a-z]+)?$",
+    re.IGNORECASE,
+)
+_BOOKKEEPING = re.compile(
+    r"(^|/)(_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$|(_temporary|_delta_log|__MACOSX)/)"
+    r"|\.crc$|\.checkpoint/[0-9a-f]{16}/"
+)
+_METADATA = re.compile(
+    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix|training|tokenizer(_config)?"
+    r"|([^/]*[._-])?(meta|metadata|infos?|stats|statistics|manifest|schema))\.json$",
+    re.IGNORECASE,
+)
+_LARGEST_METADATA = 16 << 20
+_DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
+
+# A folder's whole name, or the word of a file's name that comes before its number or extension.
+_SPLIT = r"(?:^|/)(?:{0})/|(?:^|[/._-])(?:{0})(?:[._-]?\d[^/]*|(?:\.\w+)+)$"
+_TRAIN, _HELD_OUT = (re.compile(_SPLIT.format(words)) for words in ("train", "test|val|valid|validation|dev"))
 
 
 @dataclass
@@ -30,6 +53,10 @@ class Inputs:
     roots: list[str] = field(default_factory=list)
     files: list[InputFile] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)  # left out by --pattern
+
+    def whole(self, file: InputFile) -> FilePart:
+        return FilePart(locate(self.roots[file.root]) / file.name, file.size, file.version, 0, file.size)
 
 
 def discover(paths: Sequence[PathLike], settings: Settings, target: Location | None) -> Inputs:
@@ -43,14 +70,13 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
     seen: set[str] = set()
     roots: dict[str, int] = {}
     inside_target = f"{target.resolved()}/" if target else None
-    pattern = settings.pattern
-    wanted = matcher(pattern if "/" in pattern else f"**/{pattern}") if pattern else None
+    wanted = matches_pattern(settings.pattern) if settings.pattern else None
 
     for path, listing in zip(paths, concurrently(listing_of, paths), strict=True):
         root = str(listing.root)
         found_any = False
         visible = [] if listing.is_file else [each for each in listing.entries if not _is_hidden(each.name)]
-        metadata = bystanders.metadata_among(listing.root, visible, settings)
+        metadata = _metadata_among(listing.root, visible, settings)
         for entry in sorted(listing.entries):
             real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
             if inside_target is None or not real_path.startswith(inside_target):
@@ -73,14 +99,14 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
             raise _no_input(path, listing)
         inputs.given.append(listing.given)
 
-    inputs.roots = list(roots)
+    inputs.roots, inputs.unmatched = list(roots), left_out.get(_UNMATCHED, [])
     for reason, files in left_out.items():
         message = f"left out {len(files):,} file(s), {reason}: {some(files)}"
         is_warning = reason in (_INSIDE_TARGET, _MAYBE_DATA)
         inputs.issues.append(
             Issue(Code.FILES_LEFT_OUT, "warning" if is_warning else "info", message, len(files))
         )
-    inputs.issues += doubts(inputs.files, settings)
+    inputs.issues += _warnings(inputs.files, settings)
     return inputs
 
 
@@ -91,14 +117,14 @@ def _reason_to_leave_out(
     if _is_hidden(name):
         return "hidden"
     if wanted and not wanted(name):
-        return "not matching --pattern"
-    if bystanders.is_bookkeeping(name) or name in metadata:
+        return _UNMATCHED
+    if _BOOKKEEPING.search(name) or name in metadata:
         return "about the data"
     if wanted:
         return None
-    if bystanders.is_cached_copy(name):
+    if _DATASETS_CACHE.search(name):
         return "cached by `datasets`"
-    if bystanders.is_note(name):
+    if _NOTES.search(name) and file_types.format_of(name) in (None, "text"):
         return "about the data"
     if settings.format is None and file_types.format_of(name) is None:
         is_dangling_link = not entry.version
@@ -126,9 +152,110 @@ def _no_input(path: PathLike, listing: Listing) -> DataError:
         "nothing there matches, or it does not exist",
         "check --from; quote a glob to keep it from the shell",
     )
-    if isinstance(location := locate(path), LocalPath) and location.public.is_fifo():
+    if locate(path).is_pipe():
         why, fix = "it is a pipe, which can be neither split nor resumed", "write the stream to a file first"
     elif listing.entries:
         why = f"all of its files were left out: {some(sorted(entry.name for entry in listing.entries))}"
         fix = f"tokbin looks for {', '.join(file_types.FORMATS)}; choose others with --pattern and --format"
     return DataError(Code.NO_INPUT, f"no input files in {path}", why, fix)
+
+
+@dataclass(frozen=True)
+class Listing:
+    given: str
+    root: Location
+    entries: list[Entry]
+    is_file: bool = False
+
+
+def listing_of(path: PathLike) -> Listing:
+    """The files that one path stands for, be it a file, a folder or a glob."""
+    location = locate(path)
+    if entry := location.stat():
+        folder = location.parent.resolved()
+        return Listing(str(folder / entry.name), folder, [entry], is_file=True)
+    entries = list(location.walk())  # tried first, since a folder may have brackets in its name
+    if entries or not _MAGIC.search(str(location)):
+        return Listing(str(location.resolved()), location.resolved(), entries)
+
+    parts: list[str] = []
+    while _MAGIC.search(str(location)) and location.parent != location and not any(location.walk()):
+        parts.insert(0, location.name)
+        location = location.parent
+    root, glob = location.resolved(), "/".join(parts)
+    matches = matcher(glob)
+    # As in a shell, a glob may match folders, and then stands for all that they hold.
+    ends_in_file_type = file_types.format_of(glob) is not None or file_types.looks_compressed(glob)
+    depth = len(parts) if ends_in_file_type and "**" not in parts else None
+    entries = [entry for entry in root.walk(_MAGIC.split(glob)[0], depth) if matches(entry.name)]
+    return Listing(str(root / glob), root, entries)
+
+
+def matches_pattern(pattern: str) -> Callable[[str], bool]:
+    """One without a slash is for names at any depth."""
+    return matcher(pattern if "/" in pattern else f"**/{pattern}")
+
+
+def matcher(glob: str) -> Callable[[str], bool]:
+    """Whether a relative path, or a folder above it, matches. `*` stays within a name; `**` spans folders."""
+    steps = [None if part == "**" else re.compile(fnmatch.translate(part)) for part in glob.split("/")]
+
+    def matches(parts: list[str], step: int) -> bool:
+        if step == len(steps):
+            return True
+        if (pattern := steps[step]) is None:
+            return any(matches(parts[skipped:], step + 1) for skipped in range(len(parts)))
+        return bool(parts and pattern.match(parts[0])) and matches(parts[1:], step + 1)
+
+    return lambda name: matches(name.split("/"), 0)
+
+
+def _metadata_among(root: Location, entries: list[Entry], settings: Settings) -> set[str]:
+    """A name only makes a file suspect, since data may be called high_school_statistics.json."""
+    suspects = [
+        entry for entry in entries if entry.size <= _LARGEST_METADATA and _METADATA.search(entry.name)
+    ]
+
+    def holds_text(entry: Entry) -> bool:
+        part = FilePart(root / entry.name, entry.size, entry.version, 0, entry.size)
+        with suppress(DataError), closing(read_part(part, settings)) as batches:
+            return any(len(records.fields[0].joined) for records in batches)
+        return False
+
+    is_json = (settings.format or "json").startswith("json")
+    found = concurrently(holds_text, suspects) if is_json else [False] * len(suspects)
+    metadata = {entry.name for entry, is_data in zip(suspects, found, strict=True) if not is_data}
+    # Where there is nothing else, reading them says best what is wrong.
+    has_data = any(
+        file_types.format_of(entry.name, settings) and entry.name not in metadata for entry in entries
+    )
+    return metadata if has_data else set()
+
+
+def _warnings(files: list[InputFile], settings: Settings) -> Iterator[Issue]:
+    """What the list of files suggests has gone wrong."""
+    by_format = defaultdict(list)
+    for file in files:
+        by_format[file_types.format_of(file.name, settings)].append(file.name)
+    if len(by_format) > 1:
+        listed = "; ".join(f"{len(names):,} {kind} ({some(names)})" for kind, names in by_format.items())
+        yield Issue(Code.MIXED_FILES, "info", f"reading files of several formats: {listed}")
+
+    # An empty text file is an empty record, and is counted as one.
+    if empty := [
+        file.name for file in files if not (file.size or file_types.is_one_document(file.name, settings))
+    ]:
+        message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {some(empty)}"
+        yield Issue(Code.EMPTY_FILES, "warning", message, len(empty))
+
+    training = {file.root for file in files if "train" in file.name and _TRAIN.search(file.name)}
+    if held_out := [file.name for file in files if file.root in training and _HELD_OUT.search(file.name)]:
+        message = (
+            f"{len(held_out):,} file(s) seem to be held out ({some(held_out)}), but are read with the "
+            "training files; choose with --pattern, or name each part in a --from of its own"
+        )
+        yield Issue(Code.MIXED_FILES, "warning", message, len(held_out))
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")

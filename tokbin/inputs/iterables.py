@@ -1,24 +1,121 @@
-"""Files as Python documents, for a program that filters or rewrites them on their way to `Dataset.write`."""
+"""A program's documents as records, and files as documents for a program to filter or rewrite."""
 
 from __future__ import annotations
 
+import hashlib
+import numbers
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from tokbin.format.manifest import EMPTY
+import numpy as np
+
+from tokbin.errors import Code, ConfigError, DataQualityWarning, Issue
+from tokbin.format import file_types
+from tokbin.format.manifest import LONE_SURROGATE
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import FilePart
-from tokbin.storage import PathLike, locate
+from tokbin.format.skips import Fault, explain
+from tokbin.inputs import reader
+from tokbin.inputs.discovery import discover, matches_pattern, some
+from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records, read_part
+from tokbin.native.strings import Strings, to_utf8
+from tokbin.storage import PathLike
 
 T = TypeVar("T")
 
+MOST_RECORDS = 1 << 15  # in a batch
+
 
 class SkipDocument(NamedTuple):
-    """Stands for a record that could not be read, so that it is counted and logged."""
+    """Stands among a program's documents for a record that could not be read, so that it is logged.
+
+    It is a faulty record, and counts against `ErrorPolicy.max_skip_ratio`.
+
+    Attributes:
+        id: What the record is called, if anything.
+        reason: Why it could not be read.
+
+    Example:
+        >>> import warnings
+        >>> docs = ["one", tokbin.SkipDocument("page-2", "timed out"), "three"]
+        >>> with warnings.catch_warnings(action="ignore"):
+        ...     tokbin.Dataset("corpus").write("pages", docs, "tokenizer.json").stats.n_skipped
+        1
+    """
 
     id: str | None
     reason: str
+
+
+class _Reason(str):
+    """A sentence of tokbin's on its way through the user's program. The log takes only its cause."""
+
+    fault: Fault
+
+
+class DocumentBuffer:
+    """Gathers documents into batches, and keeps the running hash by which a resume compares them.
+
+    Texts, ids and their lengths are hashed apart, so that the hash does not depend on the batches.
+    """
+
+    def __init__(self) -> None:
+        self._texts: list[bytes] = []
+        self._ids: list[bytes] = []
+        self._mended: list[int] = []
+        self._faults: dict[int, Fault] = {}
+        self._n_bytes = 0
+        self._taken = Records.of([Strings.of([])] * 2, 0, {}, {})  # the last batch, with its bytes as given
+        self._hashes, self._hashed_to = [hashlib.sha256() for _ in range(3)], 0
+
+    def add(self, document: object) -> bool:
+        """Says whether the batch is now full."""
+        own_id, text = None, document
+        if isinstance(document, SkipDocument):
+            cause = document.reason.fault if isinstance(document.reason, _Reason) else None
+            self._faults[len(self._texts)] = Fault.given_up(document.id, cause or str(document.reason))
+            text = b""
+        elif isinstance(document, tuple) and len(document) == 2:
+            own_id, text = document
+        if not isinstance(text, str | bytes | bytearray) or not isinstance(
+            own_id, str | numbers.Integral | None
+        ):
+            raise ConfigError(
+                Code.BAD_ARGUMENT,
+                f"document {self._taken.end + len(self._texts):,} is {document!r:.80}",
+                "a document is a str, UTF-8 bytes, a tuple (id, text) or a SkipDocument",
+                "yield its text",
+            )
+        data, mended = to_utf8(text) if isinstance(text, str) else (bytes(text), 0)
+        self._texts.append(data)
+        self._mended.append(mended)
+        self._ids.append(b"" if own_id is None else to_utf8(str(own_id))[0])
+        self._n_bytes += len(self._texts[-1])
+        return self._n_bytes >= reader.BATCH_BYTES or len(self._texts) >= MOST_RECORDS
+
+    def take(self) -> Records:
+        first = self._taken.end
+        self.hash_up_to(first)
+        texts, ids = Strings.of(self._texts), Strings.of(self._ids)
+        self._taken = Records.of([texts, ids], first, {}, {})
+        valid, invalid = texts.without_invalid()
+        faults = dict.fromkeys(invalid, INVALID_UTF8) | self._faults
+        records = Records.of([valid, ids], first, faults, {LONE_SURROGATE: np.array(self._mended, np.int64)})
+        self._texts, self._ids, self._mended, self._faults, self._n_bytes = [], [], [], {}, 0
+        return records
+
+    def hash_up_to(self, place: int) -> str:
+        """Places must not go back, nor past what was taken."""
+        first = self._taken.end - len(self._taken.places)
+        texts, ids = (each.between(self._hashed_to - first, place - first) for each in self._taken.fields)
+        lengths = np.column_stack([texts.lengths, ids.lengths]).astype("<i8").tobytes()
+        for running, data in zip(
+            self._hashes, (texts.joined.data, ids.joined.data, memoryview(lengths)), strict=True
+        ):
+            running.update(data)
+        self._hashed_to = place
+        return hashlib.sha256(b"".join(running.digest() for running in self._hashes)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -36,38 +133,69 @@ class _Files(Generic[T]):
 def jsonl(
     root: PathLike, field: str = "text", *, pattern: str = "*.jsonl"
 ) -> _Files[tuple[str, str] | SkipDocument]:
-    """Gives ("relative/path:line", text) for each record, with lines counted from 0."""
-    from tokbin.inputs.reader import read_part
+    """Read the records of JSON Lines files, for a program that changes them on their way to `Dataset.write`.
 
+    Unlike `build`, it takes only the files that match `pattern`, and warns of compressed ones that it misses.
+
+    Args:
+        root: A file, a folder, a glob or an `s3://` address.
+        field: The key with the text, as `a.b` if nested.
+        pattern: The files to take of a folder. `"*.jsonl*"` takes the compressed ones too.
+
+    Returns:
+        An iterable that can be read more than once. It gives `("relative/path:line", text)` for each record,
+        with lines counted from 0, and a `SkipDocument` for one that is faulty.
+
+    Example:
+        >>> next(iter(tokbin.jsonl("data/prose", pattern="*.jsonl*")))[0]
+        'opticks-book-1.jsonl:0'
+    """
     settings = Settings(field=field, pattern=pattern, format="jsonl")
 
     def read(name: str, part: FilePart) -> Iterator[tuple[str, str] | SkipDocument]:
-        for batch in read_part(part, settings):
-            found: dict[int, tuple[str, str] | SkipDocument] = {}
-            for index, place in enumerate(batch.places.tolist()):
-                found[place] = f"{name}:{place}", batch.texts.at(index).decode()
-            for place, reason, detail in batch.dropped:
-                found[place] = (
-                    (f"{name}:{place}", "") if reason == EMPTY else SkipDocument(f"{name}:{place}", detail)
-                )
-            yield from (found[place] for place in sorted(found))
+        for records in read_part(part, settings):
+            for index, place in enumerate(records.places.tolist()):
+                if fault := records.faults.get(place):
+                    reason = _Reason(explain(fault.detail))
+                    reason.fault = fault
+                    yield SkipDocument(f"{name}:{place}", reason)
+                else:
+                    yield f"{name}:{place}", records.fields[0].at(index).decode()
 
-    return _Files(_parts(root, settings), read)
+    return _Files(_parts(root, settings, f"pass pattern={pattern + '*'!r} to read them too"), read)
 
 
 def txt_dir(root: PathLike, *, pattern: str = "*.txt") -> _Files[tuple[str, bytes]]:
-    """Gives ("relative/path", its bytes as they are) for each file."""
-    return _Files(
-        _parts(root, Settings(pattern=pattern, format="text")),
-        lambda name, part: iter([(name, part.location.read())]),
-    )
+    """Read text files, one document each, for a program that changes them on their way to `Dataset.write`.
+
+    Args:
+        root: A file, a folder, a glob or an `s3://` address.
+        pattern: The files to take of a folder. It warns of compressed ones that this misses.
+
+    Returns:
+        An iterable that can be read more than once. It gives `("relative/path", its bytes as they are)`.
+
+    Example:
+        >>> import pathlib
+        >>> _ = pathlib.Path("data/note.txt").write_text("A note.")
+        >>> list(tokbin.txt_dir("data"))
+        [('note.txt', b'A note.')]
+    """
+    parts = _parts(root, Settings(pattern=pattern, format="text"), "decompress them, or use tokbin.build")
+    return _Files(parts, lambda name, part: iter([(name, part.location.read())]))
 
 
-def _parts(root: PathLike, settings: Settings) -> dict[str, FilePart]:
-    from tokbin.inputs.discovery import discover
-
+def _parts(root: PathLike, settings: Settings, fix: str) -> dict[str, FilePart]:
     found = discover([root], settings, None)
-    folder = locate(found.roots[0])
-    return {
-        file.name: FilePart(folder / file.name, file.size, file.version, 0, file.size) for file in found.files
-    }
+    matches = matches_pattern(settings.pattern or "*")
+    if missed := [
+        name
+        for name in found.unmatched
+        if file_types.looks_compressed(name) and matches(name.rpartition(".")[0])
+    ]:
+        message = f"left out {len(missed):,} compressed file(s) of {root}: {some(missed)}; {fix}"
+        found.issues.append(Issue(Code.FILES_LEFT_OUT, "warning", message))
+    for issue in found.issues:
+        if issue.level == "warning":
+            warnings.warn(f"{issue.code}: {issue.message}", DataQualityWarning, stacklevel=3)
+    return {file.name: found.whole(file) for file in found.files}

@@ -5,21 +5,22 @@ from __future__ import annotations
 import codecs
 import json
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokbin.inputs.batch import INVALID_UTF8
-from tokbin.inputs.fields import find_step
+from tokbin.format.skips import MOST_KEY_CHARACTERS, Fault
+from tokbin.inputs.reader import INVALID_UTF8, find_step
 from tokbin.native.strings import to_utf8
 
 DEEPEST = 256  # well inside Python's recursion limit, so that no result depends on the caller's stack
 
-_JSON_TYPES = {dict: "an object", list: "a list", bool: "true or false", str: "a string", type(None): "null"}
+_JSON_TYPES = {dict: "object", list: "array", bool: "boolean", str: "string", type(None): "null"}
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _CHUNK = 1 << 20
-_GARBLED = ("invalid-utf8", "the record is neither JSON nor UTF-8, so it may be in a legacy encoding")
+_GARBLED = Fault.of("line-not-utf8")
 
 
 class _Integer(str):
@@ -27,37 +28,37 @@ class _Integer(str):
 
 
 class Unusable(Exception):
-    """Holds a reason and a detail. Both are stored, so neither may quote a library's wording."""
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
 
 
-class Record(NamedTuple):
-    text: bytes  # empty if it is null
+class Text(NamedTuple):
+    data: bytes  # empty if it is null
     lone_surrogates: int
     is_respelled: bool
 
 
-def parse_line(line: bytes, field: str, *, integers: bool = False) -> Record | None:
+def parse_line(line: bytes, field: str, *, integers: bool = False) -> Text | None:
     """None for a blank line."""
     line = line.removeprefix(codecs.BOM_UTF8)  # files that were joined have one each
     if _is_too_deep(line):
-        raise Unusable("too-deep", f"the record is nested more than {DEEPEST} deep")
+        raise Unusable(Fault.of("too-deep", limit=DEEPEST))
     try:
         found = _field_of(line.decode(), field, integers)
     except UnicodeDecodeError:
         # Bad bytes matter only where they are in the text, which then depends on how they are decoded.
         try:
             found = _field_of(line.decode(errors="replace"), field, integers)
-        except Unusable as fault:
-            is_broken = fault.args[0] == "bad-json"
-            raise Unusable(*(_GARBLED if is_broken else INVALID_UTF8)) from None
+        except Unusable as error:
+            raise Unusable(_GARBLED if error.fault.reason == "bad-json" else INVALID_UTF8) from None
         if found != _field_of(line.decode(errors="surrogateescape"), field, integers):
-            raise Unusable(*INVALID_UTF8) from None
-    return None if found is None else Record(*to_utf8(found[0]), found[1])
+            raise Unusable(INVALID_UTF8) from None
+    return None if found is None else Text(*to_utf8(found[0]), found[1])
 
 
-def is_malformed(reason: str, detail: str) -> bool:
+def is_malformed(fault: Fault) -> bool:
     """As opposed to valid JSON that holds no usable text."""
-    return reason in ("bad-json", "too-deep") or (reason, detail) == _GARBLED
+    return fault.reason in ("bad-json", "too-deep") or fault == _GARBLED
 
 
 def _is_too_deep(line: bytes) -> bool:
@@ -80,37 +81,40 @@ def _field_of(line: str, field: str, integers: bool) -> tuple[str, bool] | None:
     try:
         value = json.loads(line, parse_int=_Integer)
     except (ValueError, RecursionError):
-        raise Unusable("bad-json", _why_not_json(line)) from None
+        raise Unusable(Fault.of("cr-only" if "}\r{" in line else "not-json")) from None
     if not isinstance(value, dict):
-        raise Unusable("not-an-object", f"the record is {_type_of(value)}, not an object")
+        raise Unusable(Fault.of("not-an-object", type=_type_of(value)))
     value, is_respelled = _follow(value, field)
+    if isinstance(value, dict):
+        raise Unusable(Fault.of("object-for-text", field=field, keys=_keys(value)))
     if value is not None and type(value) not in (str, _Integer if integers else str):
-        inside = f"; its fields are {_names(value)}" if isinstance(value, dict) else ""
-        raise Unusable("not-text", f"{field!r} is {_type_of(value)}, not text{inside}")
+        raise Unusable(Fault.of("not-text", field=field, type=_type_of(value)))
     return str(value or ""), is_respelled
 
 
 def _follow(record: dict[str, Any], field: str) -> tuple[object, bool]:
     value: Any = record
     rest: str | None = field
-    is_respelled, place = False, "its fields"
+    is_respelled, parent = False, None
     while rest is not None and value is not None:
         if not isinstance(value, dict) or not (step := find_step(value, rest)):
-            raise Unusable("no-field", f"no field {field!r}; {place} are {_names(value)}")
-        value, rest, place = value[step.key], step.rest, f"those of {step.key!r}"
+            if parent is None:
+                raise Unusable(Fault.of("no-field", field=field, keys=_keys(value)))
+            raise Unusable(Fault.of("no-inner-field", field=field, parent=parent, keys=_keys(value)))
+        value, rest, parent = value[step.key], step.rest, step.key
         is_respelled |= step.is_respelled
     return value, is_respelled
 
 
-def _why_not_json(line: str) -> str:
-    if "}\r{" in line:
-        return "the lines end in CR alone, where JSON Lines needs LF or CRLF"
-    return "the record is not one valid JSON value"
-
-
-def _names(value: object) -> str:
-    return ", ".join(map(repr, list(value)[:20]))[:500] if value and isinstance(value, dict) else "none"
+def _keys(value: object) -> list[str]:
+    """As many as a sentence would show."""
+    keys, room = [], MOST_KEY_CHARACTERS
+    for key in islice(value, 20) if isinstance(value, dict) else ():
+        if room > 0:
+            keys.append(key[:MOST_KEY_CHARACTERS])
+        room -= len(key)
+    return keys
 
 
 def _type_of(value: object) -> str:
-    return _JSON_TYPES.get(type(value), "a number")
+    return _JSON_TYPES.get(type(value), "number")

@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 
 from tokbin.errors import Code, DataError
 from tokbin.format.settings import Settings
-from tokbin.inputs import batch
-from tokbin.inputs.batch import Batch, FilePart
+from tokbin.inputs import reader
 from tokbin.inputs.columns import MOST_ROWS, Columns, compressed_whole, damage_explained
-from tokbin.inputs.compression import decompressed
-from tokbin.inputs.impostors import HEAD_BYTES, check_head
+from tokbin.inputs.content import HEAD_BYTES, check_head
+from tokbin.inputs.reader import FilePart, Records
+from tokbin.inputs.streams import decompressed
 
 PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
 # A file begins and ends with PAR1. Before the end come the footer's closing zero and its length.
@@ -26,7 +26,7 @@ _TRAILER_BYTES = 8
 _MOST_INDEX_BYTES = 16 << 20
 
 
-def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
+def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
     with decompressed(stored, part) as stream:
         check_head(stream.read(HEAD_BYTES), part.location, "parquet")
         if stream is not stored:
@@ -44,7 +44,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         for group, size in sizes.items():
             end = place + size
             if end <= part.done:
-                yield Batch.nothing(end)
+                yield Records.none(end)
             else:
                 for rows in file.iter_batches(_rows_at_once(file, group), [group], leaves, use_threads=False):
                     for made in columns.batches(rows, place):
@@ -62,9 +62,9 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
 def _check_not_joined(stored: BinaryIO, file: pq.ParquetFile, part: FilePart) -> None:
     """After `cat a b`, the footer of b may well fit the pages of a, and would give their rows alone."""
     start, stop = _where_it_may_begin(file, part.size)
-    for at in range(start, stop, batch.BATCH_BYTES):
+    for at in range(start, stop, reader.BATCH_BYTES):
         stored.seek(max(at - _OVERLAP_BYTES, 0))
-        if _SEAM.search(stored.read(min(batch.BATCH_BYTES, stop - at) + 2 * _OVERLAP_BYTES)):
+        if _SEAM.search(stored.read(min(reader.BATCH_BYTES, stop - at) + 2 * _OVERLAP_BYTES)):
             what = f"{part.location} is several Parquet files joined together"
             why = "only the last one's rows are listed at its end"
             raise DataError(Code.UNREADABLE_INPUT, what, why, "give the separate files instead")
@@ -104,5 +104,5 @@ def _owned_groups(metadata: pq.FileMetaData, part: FilePart) -> dict[int, int]:
 def _rows_at_once(file: pq.ParquetFile, group: int) -> int:
     metadata = file.metadata.row_group(group)
     return min(
-        max(int(metadata.num_rows * batch.BATCH_BYTES // max(metadata.total_byte_size, 1)), 1), MOST_ROWS
+        max(int(metadata.num_rows * reader.BATCH_BYTES // max(metadata.total_byte_size, 1)), 1), MOST_ROWS
     )

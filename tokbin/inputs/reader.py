@@ -1,31 +1,141 @@
-"""Reading a part of a file, whatever its format."""
+"""Reading a part of a file, whatever its format: what a format's module is asked for, and what it gives.
+
+Each format in `file_types.FORMATS` has a module of its name here, with `read(stored, part, settings)`.
+"""
 
 from __future__ import annotations
 
 import importlib
+import io
 import sys
-from collections.abc import Generator
-from dataclasses import replace
+from collections.abc import Collection, Generator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO, NamedTuple
 
-from tokbin.errors import needs_extra
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin.errors import Code, DataError, needs_extra
 from tokbin.format import file_types
+from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import Batch, FilePart
+from tokbin.format.skips import Fault
+from tokbin.native.strings import Strings
+from tokbin.storage import Location
+
+# Python's part of a batch takes about a millisecond, as the kernel leaves it no warm cache.
+BATCH_BYTES = 4 << 20
+
+FETCH_AGAIN = "fetch it again, then run the same command with --overwrite; shards of other units are kept"
+INVALID_UTF8 = Fault.of("text-not-utf8")
+
+Places = NDArray[np.int64]
+Counts = dict[str, NDArray[np.int64]]  # for each kind of `Tally.counted`, how many each record has
 
 
-def read_part(part: FilePart, settings: Settings) -> Generator[Batch, None, None]:
+@dataclass(frozen=True)
+class FilePart:
+    """The records of a file that start in bytes start to stop."""
+
+    location: Location
+    size: int
+    version: str
+    start: int
+    stop: int
+    done: int = 0  # places that the caller already has; a reader need not parse them
+    max_record: int = DEFAULT_MAX_RECORD
+    stored: bytes | None = field(default=None, repr=False)  # the whole file, if it has been fetched
+
+    def open(self) -> BinaryIO:
+        return self.location.open(self.size, self.version) if self.stored is None else io.BytesIO(self.stored)
+
+    def too_long(self, unit: str, number: int, other_fix: str = "mend the file") -> DataError:
+        """`number` counts from 0: bytes of the content, or other units within this part."""
+        place = f"{unit} {number + (unit != 'byte'):,}"
+        place += f" from byte {self.start:,} on" if self.start and unit != "byte" else ""
+        return DataError(
+            Code.RECORD_TOO_LONG,
+            f"{self.location}, {place}: the record is longer than {self.max_record:,} bytes",
+            "a record is held in memory whole, and one this long is often a file that lost its line ends",
+            f"{other_fix}, or raise --max-record and run the same command; finished shards are kept",
+        )
+
+
+@dataclass
+class Records:
+    """A batch of records. A place is a record's line or row, counted from 0 at the start of the part."""
+
+    places: Places
+    end: int  # the place at which the next batch starts
+    fields: list[Strings]  # as `Settings.fields`: valid UTF-8, and empty where a record has none
+    faults: Mapping[int, Fault] = field(default_factory=dict)  # by place, for those whose text is unusable
+    counts: Counts = field(default_factory=dict)
+    position: int = 0  # how far into the file reading has come, in stored bytes
+
+    @classmethod
+    def of(
+        cls, fields: list[Strings], first_place: int, faults: Mapping[int, Fault], counts: Counts
+    ) -> Records:
+        """A record at each place from the first on. Here faults go by index."""
+        end = first_place + len(fields[0])
+        by_place = {first_place + index: fault for index, fault in faults.items()}
+        return cls(np.arange(first_place, end), end, fields, by_place, counts)
+
+    @classmethod
+    def none(cls, end: int) -> Records:
+        """For places that were passed over unparsed."""
+        return cls.of([Strings.of([])], end, {}, {})
+
+    def where(self, mask: NDArray[np.bool_]) -> Records:
+        if mask.all():
+            return self
+        fields, counts = (
+            [each.where(mask) for each in self.fields],
+            {kind: each[mask] for kind, each in self.counts.items()},
+        )
+        return replace(self, places=self.places[mask], fields=fields, counts=counts)
+
+    def since(self, place: int) -> Records:
+        return self.where(self.places >= place) if place else self
+
+
+def read_part(part: FilePart, settings: Settings) -> Generator[Records, None, None]:
     """The part's records from place `part.done` on."""
     name = file_types.format_of(part.location.name, settings)
     with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
-        reader = importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
+        module = importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
     with part.open() as stored:
-        for batch in reader.read(stored, part, settings):
-            batch.position = batch.position or stored.tell()
-            yield batch.since(part.done) if part.done else batch
+        for records in module.read(stored, part, settings):
+            records.position = records.position or stored.tell()
+            yield records.since(part.done)
 
 
 def count_places(part: FilePart, settings: Settings) -> int:
-    return max(
-        (batch.end for batch in read_part(replace(part, done=sys.maxsize, max_record=sys.maxsize), settings)),
-        default=0,
-    )
+    unparsed = replace(part, done=sys.maxsize, max_record=sys.maxsize)
+    return max((records.end for records in read_part(unparsed, settings)), default=0)
+
+
+class Step(NamedTuple):
+    key: str
+    rest: str | None  # the field to look for inside that key's value
+    is_respelled: bool
+
+
+def find_step(keys: Collection[str], field: str) -> Step | None:
+    """Finds a field among a record's keys or a table's columns. native/src/json_lines.h follows this.
+
+    A key that is the whole field wins over one that is its start, and an exact one over a similar one.
+    """
+    first, dot, rest = field.partition(".")
+    wanted = [(field, None), (first, rest)] if dot else [(field, None)]
+    for name, inner in wanted:
+        if name in keys:
+            return Step(name, inner, False)
+    for name, inner in wanted:
+        if similar := [key for key in keys if _folded(key) == _folded(name)]:
+            return Step(similar[0], inner, True) if len(similar) == 1 else None
+    return None
+
+
+def _folded(key: str) -> str:
+    return key.strip(" ").casefold()

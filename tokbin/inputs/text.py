@@ -11,16 +11,16 @@ import numpy as np
 
 from tokbin.format.manifest import NO_SEPARATOR
 from tokbin.format.settings import Settings
-from tokbin.inputs import batch
-from tokbin.inputs.batch import INVALID_UTF8, Batch, FilePart
+from tokbin.inputs import reader
 from tokbin.inputs.content import content_of
+from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records
 from tokbin.inputs.streams import chunks_of, with_whole_crlf
 from tokbin.native.strings import Strings
 
 _SEARCH_BYTES = 1 << 16
 
 
-def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch]:
+def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
     with content_of(stored, part, settings) as (stream, _, is_stored):
         separator = settings.separator.encode() if settings.separator else None
         if separator and is_stored:
@@ -35,7 +35,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Batch
         ):
             texts, invalid = Strings.of(documents).without_invalid()
             counts = {NO_SEPARATOR: np.ones(1, np.int64)} if is_uncut else {}
-            yield Batch.of(texts, place, dict.fromkeys(invalid, INVALID_UTF8), None, counts)
+            yield Records.of([texts], place, dict.fromkeys(invalid, INVALID_UTF8), counts)
             place += len(documents)
 
 
@@ -84,7 +84,7 @@ def _owned_chunks(stream: BinaryIO, part: FilePart, separator: bytes, keep_crlf:
         return
     last = _sure_end(stream, part.stop, part.size, finder, len(separator)) or part.size
     stream.seek(first)
-    while chunk := stream.read(max(min(batch.BATCH_BYTES, last - stream.tell()), 0)):
+    while chunk := stream.read(max(min(reader.BATCH_BYTES, last - stream.tell()), 0)):
         yield chunk
 
 

@@ -59,11 +59,4 @@ def scratch_in(build: Location) -> Iterator[Location]:
             yield build / SCRATCH
     finally:
         with suppress(StorageError):  # `clean` reports it, and this must not hide the first error
-            delete_folder(build)
-
-
-def delete_folder(folder: Location) -> None:
-    """Only for one that tokbin made and alone writes to."""
-    folder.discard_pending()
-    folder.delete([entry.name for entry in folder.walk()])
-    folder.prune()
+            build.delete_all()

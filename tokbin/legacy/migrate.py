@@ -15,11 +15,13 @@ import numpy as np
 from tokbin.errors import Code, MissingFileError, SourceExistsError, bad_argument, damaged
 from tokbin.format import names, records
 from tokbin.format.inventory import published_files, sources_at
-from tokbin.format.manifest import EMPTY, Cursor, Skip
+from tokbin.format.manifest import Cursor, ShardManifest
 from tokbin.format.meta import Meta, PublishedBuild, Vocabulary, find_meta, read_meta
-from tokbin.format.plan import EngineVersion, Plan, StoredFile, Unit
+from tokbin.format.plan import EngineVersion, Plan, read_plan
 from tokbin.format.settings import Settings
+from tokbin.format.skips import EMPTY, Fault, Skip
 from tokbin.jobs.heartbeat import heartbeat
+from tokbin.jobs.resume import Committed
 from tokbin.legacy.source import (
     OldMeta,
     OldSplit,
@@ -33,13 +35,28 @@ from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer.fingerprint import fingerprint, vocabulary_in
 from tokbin.tokenizer.loading import TokenizerFiles
-from tokbin.write import publisher
-from tokbin.write.shard_files import Documents
-from tokbin.write.shard_writer import Committed, ShardWriter
+from tokbin.write import publish
+from tokbin.write.shards import Documents, ShardWriter
+
+TOKENS_AT_ONCE = 4 << 20
+_EMPTY_CODE = "TB-D203"
 
 
 @dataclass(frozen=True)
 class MigrateResult:
+    """The outcome of `migrate_source`.
+
+    Attributes:
+        path: Where the data now is.
+        from_version: The schema that it had.
+        to_version: The schema that it has.
+        migrated: False if there was nothing to convert.
+
+    Example:
+        >>> tokbin.migrate_source("corpus/prose").to_version
+        2
+    """
+
     path: Path | str
     from_version: int
     to_version: int
@@ -54,7 +71,19 @@ def migrate_source(
     overwrite: bool = False,
     observer: Observer | None = None,
 ) -> MigrateResult:
-    """Writes a copy, by default NAME-v2 beside it. A corpus is copied with its mix.json."""
+    """Convert what tokbin 0.1.0 wrote to today's format, with the same ids. It needs only the base install.
+
+    Args:
+        path: A source, or a corpus, which is copied with its mix.json.
+        out: Where the copy goes; by default `NAME-v2` beside it.
+        in_place: Replace the old files, once the new ones are whole.
+        overwrite: Replace another source at `out`.
+        observer: Called with each `Progress` and `Issue`.
+
+    Example:
+        >>> tokbin.migrate_source("corpus").migrated  # there is nothing old in it
+        False
+    """
     old, reporter = locate(path), Reporter(observer)
     if in_place and out is not None:
         raise bad_argument("--out", out, "left out with --in-place")
@@ -82,10 +111,7 @@ def _copy(source: Location, meta: Meta, copy: Location) -> None:
     if find_meta(copy)[0] not in (None, meta):
         raise _occupied(copy)
     for name, file in published_files(source, meta).items():
-        if type(source) is type(copy):
-            (copy / name).copy_from(source / name, file.size)
-        else:
-            (copy / name).write((source / name).read())
+        (copy / name).copy_from(source / name, file.size)
     (copy / names.META).write((source / names.META).read())
 
 
@@ -100,7 +126,10 @@ def _migrate(old: Location, new: Location, in_place: bool, overwrite: bool, repo
         _, token = (new / names.META).read_versioned()
     else:
         there, token = find_meta(new)
-        if there and [build.name for build in there.builds] == [plan.name for plan in plans]:
+        # By the nonce and not the name, since an earlier release may have migrated it.
+        if there and [read_plan(new, build).nonce for build in there.builds] == [
+            plan.nonce for plan in plans
+        ]:
             return
         if there and not overwrite:
             raise _occupied(new)
@@ -137,50 +166,40 @@ def _tokenizer_of(old: Location, meta: OldMeta) -> tuple[Vocabulary, dict[str, b
 
 def _plan(meta: OldMeta, split: str, vocabulary: Vocabulary, stored: dict[str, bytes], nonce: str) -> Plan:
     bos, eos = meta.bos_id is not None, meta.eos_id is not None
-    return Plan(
-        settings=Settings(split=split, bos=bos, eos=eos, parse_special=True),  # as 0.1.0 always did
-        vocabulary=vocabulary,
-        tokenizer_files={name: StoredFile.of(content) for name, content in stored.items()},
-        engine=EngineVersion("tokbin", meta.tokbin_version),
-        base={split: []},
-        inputs=[],
-        roots=[],
-        files=[],
-        units=[Unit(0, 0, 0, 0)],
-        nonce=nonce,
-    )
+    settings = Settings(split=split, bos=bos, eos=eos, parse_special=True)  # as 0.1.0 always did
+    engine = EngineVersion("tokbin", meta.tokbin_version)
+    return replace(Plan.new(settings, vocabulary, stored, engine, {split: []}), nonce=nonce)
 
 
 def _copy_split(
     old: Location, meta: OldMeta, new: Location, plan: Plan, stored: dict[str, bytes], reporter: Reporter
 ) -> PublishedBuild:
     split, n_records, n_tokens = plan.settings.split, 0, 0
-    shards: list[Committed] = []
+    shards: list[Committed[ShardManifest]] = []
     with (
         heartbeat(new / plan.name),
-        ShardWriter(new / plan.name, plan.settings, 0, 0, Cursor(0, 0)) as writer,
+        ShardWriter(new / plan.name, plan) as writer,
     ):
-        publisher.stage(new, plan, stored)
-        for documents, skips in read_split(old, meta, split):
+        publish.stage(new, plan, stored)
+        for documents in read_split(old, meta, split):
             if documents.ids.max(initial=0) >= plan.vocabulary.size:
                 raise damaged(old, f"its {split} split has an id that its tokenizer lacks")
-            shards += writer.add(replace(documents, ids=documents.ids.astype(plan.vocabulary.dtype)), skips)
-            n_records, n_tokens = n_records + len(documents) + len(skips), n_tokens + len(documents.ids)
+            shards += writer.add(replace(documents, ids=documents.ids.astype(plan.vocabulary.dtype)))
+            n_records, n_tokens = (
+                n_records + len(documents) + len(documents.skips),
+                n_tokens + len(documents.ids),
+            )
             reporter.advance(
                 *(count * plan.vocabulary.width for count in (n_tokens, meta.splits[split].n_items))
             )
         shards.append(writer.finish(Cursor(0, n_records)))
-    return publisher.describe(plan, {0: shards})
+    return publish.describe(plan, {0: shards})
 
 
 def _occupied(target: Location) -> SourceExistsError:
     return SourceExistsError(
         Code.TARGET_EXISTS, f"{target} exists", "it is another source", "choose another --out"
     )
-
-
-TOKENS_AT_ONCE = 4 << 20
-_EMPTY_CODE = "TB-D203"
 
 
 def read_old_file(path: Location) -> bytes:
@@ -190,7 +209,7 @@ def read_old_file(path: Location) -> bytes:
         raise damaged(path, "it is not there") from None
 
 
-def read_split(source: Location, meta: OldMeta, name: str) -> Iterator[tuple[Documents, list[Skip]]]:
+def read_split(source: Location, meta: OldMeta, name: str) -> Iterator[Documents]:
     """Checks each shard's hash on the way, so nothing may be published before this ends."""
     split = meta.splits[name]
     offsets = _offsets(source / f"{name}-offsets.npy", split)
@@ -216,7 +235,7 @@ def read_split(source: Location, meta: OldMeta, name: str) -> Iterator[tuple[Doc
             raise damaged(source / f"{name}-ids.jsonl", "it has fewer lines than there are documents")
         ends = offsets[first + 1 : stop + 1] - offsets[first]
         due = [skip for skip in skips if stop == split.n_docs or skip.place < places[stop]]
-        yield Documents(ids, ends, np.zeros_like(ends), 0, places[first:stop], Strings.of(taken)), due
+        yield Documents(ids, ends, np.zeros_like(ends), 0, places[first:stop], Strings.of(taken), skips=due)
         first, skips = stop, skips[len(due) :]
     next(chunks, None)  # to the last shard's check
 
@@ -263,6 +282,6 @@ def _skips(path: Location) -> list[Skip]:
     for line in _lines(path):
         if not isinstance(place := line.get("input_index"), int):
             raise damaged(path, "a line has no input_index")
-        reason = EMPTY if line.get("code") == _EMPTY_CODE else "given-up"
-        skips.append(Skip(0, place, reason, f"{line.get('id')}: {line.get('reason')}"))
+        fault = Fault.given_up(line.get("id"), str(line.get("reason")))
+        skips.append(Skip(0, place, EMPTY if line.get("code") == _EMPTY_CODE else fault.reason, fault.detail))
     return sorted(skips)

@@ -120,7 +120,7 @@ class Loader:
             phases=phases,
         )
         self.shuffle, self.n_loads = bool(shuffle), 0
-        self._adopt(self._initial if state is None else self._initial.resumed_from(state))
+        self._adopt(self._initial if state is None else self._resumed_from(state))
 
     def __iter__(self) -> Iterator[Batch]:
         """Goes on from `step`."""
@@ -251,13 +251,17 @@ class Loader:
             >>> next(iter(resumed)).step
             100
         """
-        self._adopt(self._initial.resumed_from(state))
+        self._adopt(self._resumed_from(state))
         self.n_loads += 1
 
     @property
     def settings_hash(self) -> str:
         """Of the data, weights and settings that it was made with."""
         return records.sha256(self._initial.to_bytes())[:16]
+
+    def _resumed_from(self, state: Mapping[str, Any]) -> State:
+        aliases = {alias: each.fingerprint for each in self._sources.values() for alias in each._fingerprints}
+        return self._initial.resumed_from(state, aliases)
 
     def _adopt(self, state: State) -> None:
         n_windows = {entry.key: entry.n_windows for entry in state.sources}

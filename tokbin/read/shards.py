@@ -14,9 +14,9 @@ from itertools import accumulate, compress, count
 import numpy as np
 
 from tokbin.errors import damaged
-from tokbin.format import file_types, names, records
-from tokbin.format.manifest import Manifest, read_manifest
-from tokbin.format.meta import PublishedBuild
+from tokbin.format import crc, file_types, names, records
+from tokbin.format.manifest import ShardManifest, read_manifest
+from tokbin.format.meta import Meta, PublishedBuild
 from tokbin.format.plan import Plan, read_checked, read_plan
 from tokbin.read.streams import Positions, Stream
 from tokbin.storage import Location
@@ -27,7 +27,8 @@ PAGE = 4096  # ends read at a time
 class Shards:
     """`tokens` and `documents` hold each shard's counts."""
 
-    def __init__(self, source: Location, split: str, builds: list[PublishedBuild]) -> None:
+    def __init__(self, source: Location, split: str, meta: Meta) -> None:
+        builds, self._vocabulary = meta.builds_of(split), meta.vocabulary
         self.source, self.split, self.builds = source, split, builds
         self._firsts = [0, *accumulate(len(build.shards) for build in builds)]
         self.tokens = np.concatenate([np.array(build.splits[split].tokens, np.int64) for build in builds])
@@ -37,7 +38,21 @@ class Shards:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Follows the content, wherever it is stored."""
+        """Of the tokens and the documents' lengths, unless a build is from before those were recorded."""
+        columns = [build.splits[self.split] for build in self.builds]
+        crcs = crc.joined(
+            ((each.crcs, sum(each.tokens), sum(each.documents)) for each in columns),
+            self._vocabulary.least_width,
+        )
+        if crcs is None:
+            return self.files_fingerprint
+        return records.sha256(
+            f"{self.tokens.sum()} {self.documents.sum()} {crcs.tokens} {crcs.lengths}".encode()
+        )[:16]
+
+    @cached_property
+    def files_fingerprint(self) -> str:
+        """What 0.2.0 knows any source by."""
         hashes = (
             compress(build.manifest_sha256, build.splits[self.split].documents) for build in self.builds
         )
@@ -138,7 +153,7 @@ class Origins:
             self._shards.source, next(build for build in self._shards.builds if build.name == name)
         )
 
-    def _read_runs(self, shard: int) -> tuple[Manifest, Positions]:
+    def _read_runs(self, shard: int) -> tuple[ShardManifest, Positions]:
         manifest = read_manifest(self._shards.source, *self._shards.find(shard))
         path = self._shards.path(names.ORIGINS, shard)
         stored = read_checked(path, manifest.files[path.name].sha256) if path.name in manifest.files else b""

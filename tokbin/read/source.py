@@ -61,7 +61,7 @@ class Source:
         self.is_mapped = mmap and not self.is_remote
 
         access: Access = RemoteFiles if self.is_remote else MappedFiles if mmap else PreadFiles
-        shards = self._shards = Shards(location.resolved(), split, self.meta.builds_of(split))
+        shards = self._shards = Shards(location.resolved(), split, self.meta)
         self.stream = Stream(partial(shards.path, names.TOKENS), shards.tokens, self.dtype.name, access)
         self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
         self._origins = Origins(shards)
@@ -94,6 +94,11 @@ class Source:
         built by 0.2.0 is known by its files instead.
         """
         return self._shards.fingerprint
+
+    @property
+    def _fingerprints(self) -> tuple[str, str]:
+        """With the one that 0.2.0, which can read it too, would have saved."""
+        return self._shards.fingerprint, self._shards.files_fingerprint
 
     @overload
     def __getitem__(self, where: SupportsIndex) -> int: ...
@@ -267,7 +272,7 @@ def read_source(path: PathLike, split: str = "train", *, mmap: bool = True) -> S
 def _reopen(path: PathLike, name: str, split: str, mmap: bool, fingerprint: str) -> Source:
     source = Source(path, split, mmap=mmap)
     source.name = name
-    if source.fingerprint != fingerprint:
+    if fingerprint not in source._fingerprints:
         why = "it was overwritten or appended to since it was pickled"
         raise CompatibilityError(
             Code.OTHER_DATA, f"{path} has changed", why, "open it again in every process"

@@ -72,8 +72,11 @@ class State:
             }
         )
 
-    def resumed_from(self, saved_dict: Mapping[str, Any]) -> State:
-        """The saved past, then this state's weights and batch size from the saved step on."""
+    def resumed_from(self, saved_dict: Mapping[str, Any], aliases: Mapping[str, str]) -> State:
+        """The saved past, then this state's weights and batch size from the saved step on.
+
+        `aliases` gives the present sources' fingerprints by any other that they may have been saved under.
+        """
         try:
             saved = records.convert(State, dict(saved_dict))
         except (ValueError, TypeError) as error:
@@ -86,7 +89,11 @@ class State:
                     f"it has {name}={then}, and this loader has {name}={now}", f"use {name}={then}"
                 )
 
-        entries, new_keys = _match(saved.sources, self.sources)
+        past = [
+            replace(each, fingerprint=aliases.get(each.fingerprint, each.fingerprint))
+            for each in saved.sources
+        ]
+        entries, new_keys = _match(past, self.sources)
         ahead = [replace(p, weights={new_keys[key]: w for key, w in p.weights.items()}) for p in self.phases]
         in_force = [phase for phase in ahead if phase.step <= saved.step][-1]
         phases = [phase for phase in saved.phases if phase.step < saved.step]

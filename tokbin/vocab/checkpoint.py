@@ -1,25 +1,61 @@
-"""The folder of counts, laid out like a source: <hash of the plan>/ has plan.json and each unit's files."""
+"""The folder of counts, laid out like a source: <hash of the plan>/ has plan.json and each unit's files.
+
+A unit's counts are one zstd frame. It holds the magic; then, little-endian and 64 bits wide, the number of
+pieces, each one's count and each one's length; then their bytes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from tokbin.errors import Code, IntegrityError, ResumeError
 from tokbin.format import names, records
-from tokbin.format.manifest import Manifest
+from tokbin.format.manifest import RecordManifest, SplitCounts, Tally
 from tokbin.format.plan import read_checked
+from tokbin.format.skips import Skip
+from tokbin.jobs.resume import Shards, committed_shards, copy_units, manifests_in
 from tokbin.native.pipeline import Family
 from tokbin.native.strings import Strings
 from tokbin.native.training import Counts, PieceCounter
 from tokbin.progress import Reporter
 from tokbin.storage import Location
 from tokbin.threads import read_ahead
-from tokbin.vocab import counts_file
 from tokbin.vocab.plan import CountPlan
-from tokbin.write.resume import Shards, committed_shards, copy_same_units
+from tokbin.zstd import zstd
 
+MAGIC = b"tbcount1"
 READ_AHEAD_BYTES = 32 << 20
+
+
+@records.stored(
+    "shard start stop last files documents text_bytes dropped skipped first_fault counted",
+    unless_default="splits",
+)
+@dataclass(frozen=True, kw_only=True)
+class CountsManifest(RecordManifest):
+    documents: int = 0
+    text_bytes: int = 0
+    dropped: int = 0  # not in the sample
+    skipped: dict[str, int]
+    first_fault: Skip | None
+    counted: dict[str, int] = field(default_factory=dict)
+    splits: dict[str, SplitCounts] | None = None  # where 0.2.0 has the first two
+
+    @property
+    def tally(self) -> Tally:
+        counts: CountsManifest | SplitCounts = self.splits["train"] if self.splits else self
+        return Tally(
+            documents=counts.documents,
+            text_bytes=counts.text_bytes,
+            dropped=self.dropped,
+            skipped=self.skipped,
+            first_fault=self.first_fault,
+            counted=self.counted,
+        )
 
 
 class Checkpoint:
@@ -33,6 +69,7 @@ class Checkpoint:
             why = f"{self.path} holds {'the counts of several runs' if self._plans else 'no counts'}"
             fix = "give the text with --from, or an earlier run's folder with --checkpoint"
             raise ResumeError(Code.NOTHING_TO_RESUME, "there is no input to train on", why, fix)
+        self._plans[0].check_known(self.path)
         return self._plans[0]
 
     def choose(self, wanted: CountPlan, *, may_replace: bool) -> CountPlan:
@@ -50,16 +87,16 @@ class Checkpoint:
             )
         return wanted
 
-    def begin(self, plan: CountPlan) -> Shards:
+    def begin(self, plan: CountPlan) -> Shards[CountsManifest]:
         """The units that are counted already. Another plan's are taken over where they fit, and deleted."""
         folder = self.path / plan.name
         if plan not in self._plans:
             (folder / names.PLAN).write(plan.data)
-        shards = committed_shards(folder)
+        shards = committed_shards(folder, CountsManifest)
         for other in (each for each in self._plans if each != plan):
-            if plan.counts_like(other):
-                copy_same_units(self.path, other, plan, shards)
             old = self.path / other.name
+            if plan.counts_like(other):
+                copy_units(old, folder, CountsManifest, plan.same_units(other), shards)
             old.delete([entry.name for entry in old.walk() if entry.name != names.PLAN])
             old.delete([names.PLAN])
             old.prune()
@@ -70,16 +107,16 @@ class Checkpoint:
         }
 
     def total(
-        self, plan: CountPlan, family: Family, shards: Shards, reporter: Reporter
+        self, plan: CountPlan, family: Family, shards: Shards[CountsManifest], reporter: Reporter
     ) -> tuple[Strings, Counts]:
         """Memory follows the distinct pieces: the units' files pass through one at a time."""
-        files = [item for unit in sorted(shards) for item in shards[unit][0].manifest.files.items()]
+        files = [item for manifest in manifests_in(shards) for item in manifest.files.items()]
 
         def load() -> Generator[tuple[Strings, Counts], None, None]:
             for name, file in files:
                 path = self.path / plan.name / name
                 try:
-                    yield counts_file.parse(read_checked(path, file.sha256))
+                    yield parse_counts(read_checked(path, file.sha256))
                 except (IntegrityError, ValueError) as error:
                     raise _damaged(
                         path, error, "delete that file: just its unit is then counted again"
@@ -100,16 +137,41 @@ class Checkpoint:
         data = path.read()
         try:
             records.require(records.sha256(data).startswith(name), "its SHA-256 is not its folder's name")
-            plan = records.parse(CountPlan, data, path)
+            plan = CountPlan.parse(data, path)
         except (IntegrityError, ValueError) as error:
             fix = "if it is a checkpoint, delete it to count again; or name another folder with --checkpoint"
             raise _damaged(path, error, fix) from None
-        vars(plan)["data"] = data  # another release may spell the same plan differently
         return plan
 
 
-def _is_whole(manifest: Manifest) -> bool:
-    return manifest.last and list(manifest.files) == [counts_file.name_of(manifest.shard)]
+def counts_file(shard: str) -> str:
+    return f"{shard}.counts"
+
+
+def dump_counts(pieces: Strings, counts: Counts) -> bytes:
+    head = MAGIC + len(pieces).to_bytes(8, "little")
+    columns = [counts.astype("<u8").data, pieces.lengths.astype("<u8").data, pieces.joined.data]
+    return zstd.compress(b"".join([head, *columns]), 1)
+
+
+def parse_counts(stored: bytes) -> tuple[Strings, Counts]:
+    """Raises ValueError."""
+    try:
+        data = zstd.decompress(stored)
+    except zstd.ZstdError as error:
+        raise ValueError(str(error)) from None
+    n_pieces = int.from_bytes(data[8:16], "little")
+    records.require(data.startswith(MAGIC) and 16 + 16 * n_pieces <= len(data), "it has no valid header")
+    counts, lengths = np.frombuffer(data, "<u8", 2 * n_pieces, 16).reshape(2, n_pieces)
+    joined = np.frombuffer(data, np.uint8, offset=16 + 16 * n_pieces)
+    records.require(
+        lengths.max(initial=0) <= len(joined) == lengths.sum(), "its pieces' lengths do not add up"
+    )
+    return Strings(joined, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])), counts
+
+
+def _is_whole(manifest: CountsManifest) -> bool:
+    return manifest.last and list(manifest.files) == [counts_file(manifest.shard)]
 
 
 def _damaged(path: Location, error: Exception, fix: str) -> IntegrityError:

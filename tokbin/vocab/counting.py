@@ -1,4 +1,4 @@
-"""Counting the input's pieces, as a job for a build's workers.
+"""Counting the input's pieces, as a job.
 
 A unit gives one shard: its counts and a manifest. A second attempt writes the same file under the same
 name, so that no unit can be counted twice.
@@ -6,87 +6,30 @@ name, so that no unit can be counted twice.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tokbin import native
 from tokbin.errors import Code, DataError, Issue
 from tokbin.format import names
-from tokbin.format.manifest import EMPTY, Cursor, Manifest, Skip, SplitCounts
-from tokbin.format.plan import EngineVersion, StoredFile
+from tokbin.format.manifest import Tally
+from tokbin.format.plan import StoredFile
 from tokbin.format.run_files import LastRun
+from tokbin.jobs.execution import Execution
+from tokbin.jobs.job import Report, Task, Worker
+from tokbin.jobs.preflight import check_same
+from tokbin.jobs.resume import write_manifest
 from tokbin.native.pipeline import Family
 from tokbin.native.strings import Strings
 from tokbin.native.training import MOST_BYTES, Counts, PieceCounter
 from tokbin.progress import Reporter
-from tokbin.storage import locate
-from tokbin.vocab import counts_file
-from tokbin.vocab.checkpoint import Checkpoint
+from tokbin.storage import Location
+from tokbin.vocab.checkpoint import Checkpoint, CountsManifest, counts_file, dump_counts
 from tokbin.vocab.plan import CountPlan, is_sampled
-from tokbin.write import faults
-from tokbin.write.executors.execution import Execution
-from tokbin.write.reading import ReadingJob
-from tokbin.write.schedule import FaultLimitPassed, Schedule
-from tokbin.write.shard_writer import write_manifest
-from tokbin.write.task import Report, Task
-
-
-@dataclass(frozen=True)
-class CountJob(ReadingJob):
-    family: Family
-    share: float
-
-    @property
-    def engine(self) -> EngineVersion | None:
-        return EngineVersion("native", native.KERNEL_VERSION) if native.AVAILABLE else None
-
-    def worker(self, *, one_cpu: bool) -> CountJob:
-        return self  # nothing is kept from unit to unit
-
-    def run(self, task: Task) -> Generator[Report, None, None]:
-        counter, progress, stop = PieceCounter(self.family), Report(), task.start
-        n_documents = n_text_bytes = 0
-        skipped: Counter[str] = Counter()
-        counted: Counter[str] = Counter()
-        with closing(self.batches_ahead(task)) as batches:
-            for file, batch, bytes_read in batches:
-                texts = batch.texts
-                if self.share < 1:
-                    texts = texts.where(is_sampled(task.unit, file, batch.places, self.share))
-                counter.add(texts)
-                n_documents, n_text_bytes = n_documents + len(batch.texts), n_text_bytes + len(texts.joined)
-                skipped.update(record.reason for record in batch.dropped)
-                counted += Counter({kind: int(each.sum()) for kind, each in batch.counts.items()})
-                found = (Skip(file, *record) for record in batch.dropped if record.reason != EMPTY)
-                stop = Cursor(file, batch.end)
-                progress = Report(
-                    bytes_read,
-                    n_records=n_documents + skipped.total(),
-                    n_faults=skipped.total() - skipped[EMPTY],
-                    first_fault=progress.first_fault or next(found, None),
-                )
-                yield progress
-        data = counts_file.dump(*counter.counts())
-        del counter
-        yield replace(progress, bytes_read=task.unit.size, is_encoded=True)
-
-        shard = names.shard_name(task.number, 0)
-        (self.build / counts_file.name_of(shard)).write(data)
-        manifest = Manifest(
-            shard=shard,
-            start=task.start,
-            stop=stop,
-            last=True,
-            splits={self.settings.split: SplitCounts(0, n_documents, n_text_bytes, [], task.start)},
-            skipped=dict(sorted(skipped.items())),
-            first_fault=progress.first_fault,
-            files={counts_file.name_of(shard): StoredFile.of(data)},
-            counted=dict(sorted(counted.items())),
-        )
-        yield Report(task.unit.size, write_manifest(self.build, manifest))
+from tokbin.write.reading import UnitReader
+from tokbin.write.record_job import RecordJob
 
 
 class Counted(NamedTuple):
@@ -105,27 +48,65 @@ def count(
     reporter: Reporter,
 ) -> Counted:
     """Counts the units that the checkpoint lacks, judges the records of all, and adds up their counts."""
-    folder, roots = stored.path / plan.name, list(map(locate, plan.roots))
-    job = CountJob(folder, roots, plan.settings, family, plan.share, max_record=run.max_record)
-    shards = stored.begin(plan)
-    _announce(plan, len(shards), stored, reporter)
-    if len(shards) < len(plan.units) or run.max_skipped > LastRun.read(folder).max_skipped:
-        run.write(folder)
-    schedule = Schedule(plan, shards, reporter, run.max_skipped)
-    try:
-        ran_on = execution.run(job, schedule, folder) if schedule.n_left else None
-    except FaultLimitPassed:
-        raise faults.too_many(job, schedule, run.max_skipped) from None
-    stats = faults.judge(job, schedule, run.max_skipped)
+    job = CountJob(stored.path / plan.name, plan, family, run, reporter)
+    job.shards = stored.begin(plan)
+    _announce(plan, len(job.shards), stored, reporter)
+    if job.units_left() or run.max_skipped > LastRun.read(job.folder).max_skipped:
+        run.write(job.folder)
+    outcome = job.run(execution)
+    total = job.judge()
     reporter.check_strict()
 
-    pieces, counts = stored.total(plan, family, shards, reporter)
+    pieces, counts = stored.total(plan, family, job.shards, reporter)
     if len(pieces.data) + len(pieces) > MOST_BYTES:
         what, why = f"{len(pieces):,} distinct pieces are too many", f"they hold over {MOST_BYTES:,} bytes"
         raise DataError(
             Code.TOO_MANY_PIECES, what, why, "count less of the text with --sample and --overwrite"
         )
-    return Counted(pieces, counts, stats.n_text_bytes, ran_on)
+    return Counted(pieces, counts, total.text_bytes, outcome.executor)
+
+
+class CountJob(RecordJob[CountsManifest]):
+    def __init__(
+        self, folder: Location, plan: CountPlan, family: Family, limits: LastRun, reporter: Reporter
+    ) -> None:
+        super().__init__(folder, plan, limits, reporter)
+        self._worker = CountWorker(folder, self.reader, family, plan.share)
+
+    def worker(self) -> CountWorker:
+        return self._worker  # it keeps nothing from unit to unit
+
+
+@dataclass(frozen=True)
+class CountWorker(Worker):
+    folder: Location
+    reader: UnitReader
+    family: Family
+    share: float  # of the documents, that are counted
+
+    def start_actor(self) -> None:
+        check_same("engine", "the kernel", "the kernel" if native.AVAILABLE else "no kernel")
+
+    def run(self, task: Task) -> Generator[Report, None, None]:
+        counter, tally, stop = PieceCounter(self.family), Tally(), task.start
+        with closing(self.reader.batches_ahead(task.unit, task.start)) as batches:
+            for batch, bytes_read in batches:
+                if self.share < 1:
+                    batch = batch.keep(is_sampled(task.unit.unit, batch.file, batch.places, self.share))
+                counter.add(batch.texts)
+                tally, stop = tally + batch.tally(), batch.stop
+                yield Report(bytes_read, tally=tally)
+        data = dump_counts(*counter.counts())
+        del counter
+        yield Report(task.unit.size, tally=tally, is_flushing=True)
+
+        shard = names.shard_name(task.number, 0)
+        (self.folder / counts_file(shard)).write(data)
+        files = {counts_file(shard): StoredFile.of(data)}
+        manifest = CountsManifest(
+            shard=shard, start=task.start, stop=stop, last=True, files=files, **vars(tally)
+        )
+        yield Report(task.unit.size, write_manifest(self.folder, manifest))
 
 
 def _announce(plan: CountPlan, n_counted: int, stored: Checkpoint, reporter: Reporter) -> None:

@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 from tokbin import native
 from tokbin.errors import ConfigError, bad_argument
 from tokbin.format.plan import EngineVersion, InputFile, Unit, UnitPlan
+from tokbin.format.records import stored
 from tokbin.format.settings import Settings, parse_size
-from tokbin.write.planner import plan_units, unit_size_for
+from tokbin.inputs.units import plan_units, unit_size_for
 
 FEWEST_SAMPLED_UNITS = 32
 # Multiples of the golden ratio fall evenly, and in step with no pattern in the input.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
+@stored("settings family sample engine roots files units")
 @dataclass(frozen=True)
 class CountPlan(UnitPlan):
     """All that decides the counts. Its hash names their folder."""
@@ -66,6 +68,7 @@ class CountPlan(UnitPlan):
             "--sample": samples,
         }
         return [
+            *self.unknown_differences(),
             *self.input_differences(other),
             *self.settings.differences(other.settings),
             *(f"{name} is {new}, not {old}" for name, (old, new) in compared.items() if old != new),

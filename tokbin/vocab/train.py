@@ -12,8 +12,9 @@ from tokbin import native
 from tokbin.errors import Code, ConfigError, Issue, bad_argument, needs_extra
 from tokbin.format import records
 from tokbin.format.run_files import LastRun
-from tokbin.format.settings import Settings, parse_size
+from tokbin.format.settings import Settings
 from tokbin.install_hints import kernel_fix
+from tokbin.jobs.execution import STALL_SECONDS, Execution
 from tokbin.native.pipeline import Family
 from tokbin.native.training import Merger
 from tokbin.progress import Observer, Reporter
@@ -22,7 +23,6 @@ from tokbin.version import __version__
 from tokbin.vocab.checkpoint import Checkpoint
 from tokbin.vocab.merging import MAX_GROWTH, Goal, learn
 from tokbin.vocab.plan import CountPlan, parse_sample
-from tokbin.write.executors.execution import STALL_SECONDS, Execution
 
 with needs_extra("build", "training a vocabulary"):
     from tokbin.inputs.discovery import discover
@@ -31,7 +31,7 @@ with needs_extra("build", "training a vocabulary"):
     from tokbin.vocab import output
     from tokbin.vocab.counting import count
     from tokbin.vocab.tokenizer_files import checked_specials, files_of
-    from tokbin.write import faults
+    from tokbin.write.record_job import Limits
 
 DEFAULT_FAMILY = "cl100k"
 INPUT_SETTINGS = ("field", "pattern", "format", "separator", "encoding", "keep_crlf", "quoting", "unit_size")
@@ -39,14 +39,33 @@ INPUT_SETTINGS = ("field", "pattern", "format", "separator", "encoding", "keep_c
 
 @dataclass(frozen=True)
 class TrainResult:
+    """The outcome of `train_tokenizer`.
+
+    Attributes:
+        path: The tokenizer's folder.
+        checkpoint: The folder of counts, from which another size or threshold can be trained.
+        vocab_size: The number of ids.
+        n_internal: Pruned BPE's tokens that merges use, and that have no id.
+        min_exposure: The threshold, where it is pruned.
+        n_text_bytes: The size of the text that was counted.
+        n_pieces: The distinct pieces in it.
+        executor: `"threads"` or `"ray"`; None where the checkpoint had all the counts.
+        issues: All remarks and warnings.
+        seconds: The whole call's time.
+
+    Example:
+        >>> tokbin.train_tokenizer("tok", "data/code", 300).n_internal
+        0
+    """
+
     path: Path | str
     checkpoint: Path | str
     vocab_size: int
-    n_internal: int  # tokens that merges use, and that have no id
-    min_exposure: int | None  # the threshold, where it is pruned
-    n_text_bytes: int  # that were counted
-    n_pieces: int  # distinct
-    executor: str | None  # None where the checkpoint had all the counts
+    n_internal: int
+    min_exposure: int | None
+    n_text_bytes: int
+    n_pieces: int
+    executor: str | None
     issues: tuple[Issue, ...]
     seconds: float
 
@@ -74,19 +93,41 @@ def train_tokenizer(
     observer: Observer | None = None,
     **settings: Any,
 ) -> TrainResult:
-    """Trains byte-level BPE, or with `prune` or `min_exposure` Pruned BPE, into the folder `out`.
+    """Train a byte-level BPE or Pruned BPE [vocabulary](vocabularies.md). Calling it again resumes.
 
-    `vocab_size` counts the bytes, the visible tokens and the special tokens. The counts are kept in
-    `checkpoint`, by default beside `out`: calling this again resumes, and with `inputs=()` the checkpoint's
-    own inputs and settings are taken. `settings` are those of `build` for its input, such as `field="body"`.
-    `observer` is called with each `Progress` and `Issue`.
+    Args:
+        out: The tokenizer to write: a folder or an `s3://` address.
+        inputs: As for `build`. With `()`, the checkpoint's own inputs and settings are taken.
+        vocab_size: The number of ids: the bytes, the visible tokens and the special tokens.
+        split_pattern: The name of the pattern that cuts text into pieces; by default `"cl100k"`.
+        special_tokens: These get the last ids, in this order.
+        prune: Train Pruned BPE, with this fraction of the last merge's count as its threshold.
+        min_exposure: Train Pruned BPE, with this threshold.
+        max_growth: Pruning may learn this many times `vocab_size` tokens.
+        sample: Count only this much of the input: a size such as `"10G"`, or a fraction.
+        checkpoint: The folder that keeps the counts; by default `OUT.checkpoint`.
+        overwrite: Replace the tokenizer, and counts of other inputs.
+        executor: As for `build`.
+        workers: As for `build`.
+        address: As for `build`.
+        stall_seconds: As for `build`.
+        max_skipped: As for `build`.
+        max_record: As for `build`.
+        strict: Fail on a warning, before publishing.
+        observer: Called with each `Progress` and `Issue`.
+        **settings: Those of `build` for reading: `field`, `pattern`, `format`, `separator`, `encoding`,
+            `keep_crlf`, `quoting` and `unit_size`.
+
+    Example:
+        >>> result = tokbin.train_tokenizer("tok", "data/prose", 500)
+        >>> tokbin.Tokenizer.load(result.path).vocab_size
+        500
     """
     began = time.monotonic()
     execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer, strict)
     specials = checked_specials(special_tokens)
     goal = Goal(vocab_size, len(specials), prune, min_exposure, max_growth)
-    faults.check_limit(max_skipped)
-    longest = None if max_record is None else parse_size("--max-record", max_record)
+    limits = Limits.given(max_skipped, max_record)
     if unknown := settings.keys() - INPUT_SETTINGS:
         raise bad_argument("a setting", min(unknown), f"one of {', '.join(INPUT_SETTINGS)}")
     if not native.AVAILABLE:
@@ -103,9 +144,8 @@ def train_tokenizer(
 
     # With no inputs named, this goes on from an earlier run, and so with its limits.
     last = LastRun() if paths else LastRun.read(stored.path / plan.name)
-    limit = last.max_skipped if max_skipped is None else float(max_skipped)
-    run, family = LastRun(time.time(), limit, longest or last.max_record), _family(plan.family)
-    counted = count(plan, family, stored, run, execution, reporter)
+    family = _family(plan.family)
+    counted = count(plan, family, stored, limits.over(last), execution, reporter)
     merges = learn(Merger(counted.pieces, counted.counts), goal, reporter)
     record = {
         "tokbin": __version__,

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokbin.errors import Issue
-from tokbin.format.manifest import EMPTY
 from tokbin.format.plan import Plan
-from tokbin.write.findings import nothing_usable
-from tokbin.write.task import Task
-from tokbin.write.worker import BuildJob
+from tokbin.format.skips import Skip
+from tokbin.tokenizer.loaded import Encoder
+from tokbin.write.reading import UnitFiles, UnitReader, nothing_usable
 
 UNITS_TRIED = 8
 BYTES_TRIED = 4 << 20  # of text, in each
@@ -22,6 +21,24 @@ SECONDS_TRIED = 1.0
 
 @dataclass(frozen=True)
 class Estimate:
+    """What `build(..., dry_run=True)` expects, from a trial on the start of a few units.
+
+    Attributes:
+        n_files: The input files.
+        n_units: The units that they are cut into.
+        input_bytes: Their size, as stored.
+        workers: The workers that the time is for.
+        estimated_docs: The documents.
+        estimated_tokens: The tokens, BOS and EOS included.
+        estimated_bytes: The size of the shards.
+        estimated_seconds: Reading and encoding at this machine's speed, without start-up or writing.
+        issues: The remarks and warnings of planning.
+
+    Example:
+        >>> tokbin.build("corpus/more", "data/prose", "tokenizer.json", dry_run=True).n_files
+        3
+    """
+
     n_files: int
     n_units: int
     input_bytes: int
@@ -29,23 +46,25 @@ class Estimate:
     estimated_docs: int
     estimated_tokens: int
     estimated_bytes: int
-    estimated_seconds: float  # of reading and encoding at this machine's speed, without start-up or writing
+    estimated_seconds: float
     issues: tuple[Issue, ...]
 
 
-def estimate(job: BuildJob, plan: Plan, workers: int, issues: list[Issue]) -> Estimate:
+def estimate(plan: Plan, reader: UnitReader, encoder: Encoder, workers: int, issues: list[Issue]) -> Estimate:
     sizes = np.cumsum([unit.size for unit in plan.units])
     # Each trial stands for an equal share of the input's bytes.
     numbers = sizes.searchsorted((np.arange(UNITS_TRIED) + 0.5) * sizes[-1] / UNITS_TRIED).tolist()
-    encoder, rates = job.recipe.encoder(), {}
+    rates = {}
     for number in set(numbers):
         unit, began = plan.units[number], time.monotonic()
         n_docs = n_tokens = text_bytes = bytes_read = 0
-        with closing(job.batches(Task.whole(plan, number))) as batches:
-            for file, batch, bytes_read in batches:  # noqa: B007
-                faults = [record for record in batch.dropped if record.reason != EMPTY]
+        with closing(reader.batches(UnitFiles.of(plan, number))) as batches:
+            for batch, bytes_read in batches:  # noqa: B007
+                faults = list(filter(Skip.is_fault, batch.skips))
                 if not n_docs and not len(batch.texts) and len(faults) > 100 and not unit.start:
-                    raise nothing_usable(plan.path_of(plan.files_of(unit)[file]), faults[0], job.settings)
+                    raise nothing_usable(
+                        plan.path_of(plan.files_of(unit)[batch.file]), faults[0], plan.settings
+                    )
                 n_docs, text_bytes = n_docs + len(batch.texts), text_bytes + len(batch.texts.joined)
                 n_tokens += len(encoder.encode(batch.texts.data, batch.texts.offsets)[0])
                 if text_bytes >= BYTES_TRIED or time.monotonic() - began > SECONDS_TRIED:

@@ -1,63 +1,95 @@
-"""Reading a unit's records, the same way for a build and for counting a vocabulary's pieces."""
+"""Reading a unit of input files as shaped batches, the same way for a build and for counting pieces."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
-from tokbin.format.manifest import EMPTY
-from tokbin.format.plan import InputFile, Unit
+from tokbin.errors import Code, DataError
+from tokbin.format import file_types
+from tokbin.format.manifest import START, Cursor
+from tokbin.format.plan import InputFile, Unit, UnitPlan
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import Batch, FilePart
-from tokbin.inputs.reader import read_part
-from tokbin.storage import Location, concurrently
+from tokbin.format.skips import Skip, explain
+from tokbin.inputs.reader import FilePart, read_part
+from tokbin.storage import Location, concurrently, locate
 from tokbin.storage.base import CONCURRENT_CALLS
 from tokbin.threads import read_ahead
-from tokbin.write.findings import nothing_usable
-from tokbin.write.task import Task
+from tokbin.write.shaping import Texts, shape
 
 READ_AHEAD_BYTES = 6 << 20
 SMALL_FILE_BYTES = 1 << 20
 
+_NAME_THE_FIELD = "name the field that holds the text with --field"
+FIXES = {
+    "no-field": _NAME_THE_FIELD,
+    "not-text": _NAME_THE_FIELD,
+    "invalid-utf8": "name the encoding with --encoding, such as cp1252 or gb18030",
+}
+
+
+class UnitFiles(NamedTuple):
+    """What a task carries, so that a worker needs no list of all the files."""
+
+    unit: Unit
+    files: list[InputFile]
+
+    @classmethod
+    def of(cls, plan: UnitPlan, number: int) -> UnitFiles:
+        return cls(plan.units[number], plan.files_of(plan.units[number]))
+
+    @property
+    def size(self) -> int:
+        return self.unit.size
+
 
 @dataclass(frozen=True)
-class ReadingJob:
-    build: Location  # the folder that workers write to
+class UnitReader:
     roots: list[Location]
     settings: Settings
-    max_record: int = field(default=sys.maxsize, kw_only=True)
+    max_record: int
+
+    @classmethod
+    def of(cls, plan: UnitPlan, max_record: int = sys.maxsize) -> UnitReader:
+        return cls(list(map(locate, plan.roots)), plan.settings, max_record)
 
     def part(self, unit: Unit, file: InputFile, done: int = 0) -> FilePart:
         start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
-        return FilePart(
-            self.roots[file.root] / file.name, file.size, file.version, start, stop, done, self.max_record
-        )
+        location = self.roots[file.root] / file.name
+        return FilePart(location, file.size, file.version, start, stop, done, self.max_record)
 
-    def batches(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
-        """Each batch, with its file's number in the unit and the unit's bytes read so far."""
-        bytes_before = sum(file.size for file in task.files[: task.start.file])
+    def batches(self, unit: UnitFiles, start: Cursor = START) -> Generator[tuple[Texts, int], None, None]:
+        """Each batch, with the unit's bytes read so far."""
+        bytes_before = sum(file.size for file in unit.files[: start.file])
         parts = (
-            self.part(task.unit, file, 0 if later else task.start.place)
-            for later, file in enumerate(task.files[task.start.file :])
+            self.part(unit.unit, file, 0 if later else start.place)
+            for later, file in enumerate(unit.files[start.file :])
         )
-        for number, part in enumerate(_with_small_ones_fetched(parts), task.start.file):
+        for number, part in enumerate(_with_small_ones_fetched(parts), start.file):
             fault, is_usable = None, part.done > 0 or part.stop - part.start < part.size
-            for batch in read_part(part, self.settings):
-                is_usable = is_usable or len(batch.texts) > 0
-                fault = fault or next((record for record in batch.dropped if record.reason != EMPTY), None)
-                yield (
-                    number,
-                    batch,
-                    bytes_before + min(max(batch.position, part.start), part.stop) - part.start,
-                )
+            for records in read_part(part, self.settings):
+                batch = shape(records, number)
+                is_usable = is_usable or len(batch.texts) + len(batch.dropped) > 0
+                fault = fault or batch.first_fault
+                yield batch, bytes_before + min(max(records.position, part.start), part.stop) - part.start
             if fault and not is_usable:
                 raise nothing_usable(str(part.location), fault, self.settings)
             bytes_before += part.size
 
-    def batches_ahead(self, task: Task) -> Generator[tuple[int, Batch, int], None, None]:
-        return read_ahead(self.batches(task), lambda item: item[1].weight, READ_AHEAD_BYTES)
+    def batches_ahead(self, unit: UnitFiles, start: Cursor) -> Generator[tuple[Texts, int], None, None]:
+        """The same, from a thread of their own."""
+        return read_ahead(self.batches(unit, start), lambda item: item[0].weight, READ_AHEAD_BYTES)
+
+
+def nothing_usable(path: str, first: Skip, settings: Settings, remark: str = "") -> DataError:
+    fix = FIXES.get(first.reason, "mend the file, or say what it is with --format")
+    where = file_types.describe_place(path, first.place, settings)
+    why = f"{where}: {explain(first.detail)}{remark}".removeprefix(path).lstrip(":, ")
+    what = f"{path} has no usable record"
+    return DataError(Code.NO_USABLE_RECORD, what, why, f"{fix}; or leave it out with --pattern")
 
 
 def _with_small_ones_fetched(parts: Iterator[FilePart]) -> Iterator[FilePart]:

@@ -1,15 +1,14 @@
-"""What a build tells its caller, while it runs and when it is done."""
+"""What a build tells its caller."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from tokbin.errors import Issue
-from tokbin.format.manifest import EMPTY, Manifest
+from tokbin.format.manifest import ShardManifest, Tally
 from tokbin.format.plan import Plan
 from tokbin.progress import Reporter
 from tokbin.storage import Location
@@ -17,67 +16,103 @@ from tokbin.storage import Location
 
 @dataclass(frozen=True)
 class WriteStats:
-    """n_input = n_docs + n_empty + n_skipped."""
+    """What became of a build's records: `n_input` = `n_docs` + `n_empty` + `n_skipped` + `n_dropped`.
+
+    Attributes:
+        n_input: The records that were read.
+        n_docs: The documents that were written.
+        n_empty: The records whose text is empty or null.
+        n_skipped: The faulty records. Only these count against `max_skipped`.
+        n_items: The tokens, BOS and EOS included.
+        n_shards: The files of tokens.
+        n_text_bytes: The size of the documents' text, in UTF-8.
+        skipped_by_reason: `n_skipped`, by [reason](inputs.md#records-that-are-not-written).
+        counted: What else was noticed in the documents, such as lone surrogates.
+        n_dropped: The records that were left out on purpose.
+
+    Example:
+        >>> stats = tokbin.Dataset("corpus").write("notes", ["one", "", "two"], "tokenizer.json").stats
+        >>> stats.n_input, stats.n_docs, stats.n_empty
+        (3, 2, 1)
+    """
 
     n_input: int
     n_docs: int
     n_empty: int
     n_skipped: int
-    n_items: int  # tokens, BOS and EOS included
+    n_items: int
     n_shards: int
     n_text_bytes: int
     skipped_by_reason: dict[str, int]
-    counted: dict[str, int]  # what else was noticed in the documents, such as lone surrogates
-
-    @classmethod
-    def of(cls, manifests: Iterable[Manifest]) -> WriteStats:
-        manifests = list(manifests)
-        splits = [split for manifest in manifests for split in manifest.splits.values()]
-        skipped: Counter[str] = Counter()
-        for manifest in manifests:
-            skipped.update(manifest.skipped)
-        n_docs, n_empty = sum(split.documents for split in splits), skipped.pop(EMPTY, 0)
-        return cls(
-            n_input=n_docs + n_empty + skipped.total(),
-            n_docs=n_docs,
-            n_empty=n_empty,
-            n_skipped=skipped.total(),
-            n_items=sum(split.tokens for split in splits),
-            n_shards=len(splits),
-            n_text_bytes=sum(split.text_bytes for split in splits),
-            skipped_by_reason=dict(skipped),
-            counted=dict(sum((Counter(manifest.counted) for manifest in manifests), Counter[str]())),
-        )
+    counted: dict[str, int]
+    n_dropped: int = 0
 
 
 @dataclass(frozen=True)
 class WriteResult:
+    """The outcome of `build`, `Dataset.write` or a `StreamWriter`.
+
+    Attributes:
+        path: The source.
+        split: The split that was written.
+        status: `"complete"`, or `"complete_with_issues"` if there was a warning.
+        changed: False if the source was already as asked.
+        stats: The counts of this build, without those of any that it was appended to.
+        issues: All remarks and warnings.
+        build: The name of the build's folder.
+        engine: What encoded the text, with its version.
+        executor: `"threads"` or `"ray"`; None if no worker had to run.
+        seconds: The whole call's time.
+        work_seconds: The time on the units and on publishing, so without starting or stopping workers.
+        peak_worker_bytes: The most memory that a worker's process held.
+        appended: Whether it was added to earlier builds.
+
+    Example:
+        >>> result = tokbin.build("corpus/more", "data/code", "tokenizer.json")
+        >>> result.status, result.changed
+        ('complete', True)
+    """
+
     path: Path | str
     split: str
     status: Literal["complete", "complete_with_issues"]
-    changed: bool  # False where the source was already as asked
+    changed: bool
     stats: WriteStats
     issues: tuple[Issue, ...]
     build: str
     engine: str
     executor: str | None = None
     seconds: float = 0.0
-    work_seconds: float = 0.0  # on the units and on publishing, so without starting or stopping workers
+    work_seconds: float = 0.0
     peak_worker_bytes: int = 0
-    appended: bool = False  # to earlier builds, which `stats` do not count
+    appended: bool = False
 
-    @classmethod
-    def of(
-        cls, source: Location, plan: Plan, stats: WriteStats, reporter: Reporter, **run: Any
-    ) -> WriteResult:
-        return cls(
-            path=source.public,
-            split=plan.settings.split,
-            status="complete_with_issues" if reporter.warnings else "complete",
-            stats=stats,
-            issues=tuple(reporter.issues),
-            build=plan.name,
-            engine=str(plan.engine),
-            appended=plan.appends and any(plan.base.values()),
-            **run,
-        )
+
+def result_of(
+    source: Location, plan: Plan, manifests: Sequence[ShardManifest], reporter: Reporter, **run: Any
+) -> WriteResult:
+    """`run` has the fields that storage does not tell."""
+    total = sum((manifest.tally for manifest in manifests), Tally())
+    stats = WriteStats(
+        n_input=total.n_records,
+        n_docs=total.documents,
+        n_empty=total.n_empty,
+        n_skipped=total.n_faults,
+        n_items=sum(manifest.tokens for manifest in manifests),
+        n_shards=sum(len(manifest.splits) for manifest in manifests),
+        n_text_bytes=total.text_bytes,
+        skipped_by_reason=total.faults,
+        counted=total.counted,
+        n_dropped=total.dropped,
+    )
+    return WriteResult(
+        path=source.public,
+        split=plan.settings.split,
+        status="complete_with_issues" if reporter.warnings else "complete",
+        stats=stats,
+        issues=tuple(reporter.issues),
+        build=plan.name,
+        engine=str(plan.engine),
+        appended=plan.appends and any(plan.base.values()),
+        **run,
+    )

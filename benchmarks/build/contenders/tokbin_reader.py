@@ -5,8 +5,7 @@ import sys
 import time
 
 from tokbin.format.settings import Settings
-from tokbin.inputs.batch import FilePart
-from tokbin.inputs.reader import read_part
+from tokbin.inputs.reader import FilePart, read_part
 from tokbin.storage import locate
 
 

@@ -11,7 +11,7 @@ import tokbin
 from tokbin import native
 from tokbin.native import json_lines
 from tokbin.storage import disk_writer, local
-from tokbin.write import shard_files
+from tokbin.write import shards
 
 spent: defaultdict[str, list[float]] = defaultdict(list)
 
@@ -42,8 +42,8 @@ def main(target: str, tokenizer: str, *inputs: str) -> None:
         ("write", disk_writer.DiskWriter, "_send"),
     ]:
         setattr(owner, name, timed(stage, getattr(owner, name)))
-    new_hash = shard_files.sha256
-    shard_files.sha256 = lambda: TimedHash(new_hash())
+    new_hash = shards.sha256
+    shards.sha256 = lambda: TimedHash(new_hash())
     began = []
 
     def observe(event: object) -> None:

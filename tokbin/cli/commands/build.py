@@ -90,7 +90,15 @@ def command(
         if dry_run or append or overwrite:
             raise bad_argument("--repair", repair, "given without --dry-run, --append or --overwrite")
         console.way_on = "run the same command again"
-        mended = tokbin.repair_source(target, chosen, workers=running.workers, observer=console.observe)
+        mended = tokbin.repair_source(
+            target,
+            chosen,
+            workers=running.workers,
+            observer=console.observe,
+            executor=running.executor,
+            address=running.address,
+            stall_seconds=running.stall_seconds,
+        )
         console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [f"{target} is whole"])
         return
     for path, kind, glob in ((from_jsonl, "jsonl", "*.jsonl"), (from_txt, "text", "*.txt")):

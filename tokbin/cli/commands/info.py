@@ -51,7 +51,8 @@ def _describe(source: "SourceInfo") -> Iterator[str]:
         for role, number in specials.items()
     )
     reasons = "".join(f", {count:,} {reason}" for reason, count in source.skipped_by_reason.items())
-    yield f"not written: {source.n_empty:,} empty{reasons}"
+    dropped = f", {source.n_dropped:,} dropped on purpose" if source.n_dropped else ""
+    yield f"not written: {source.n_empty:,} empty{dropped}{reasons}"
     rows = [
         [
             s.name,

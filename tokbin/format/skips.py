@@ -1,0 +1,93 @@
+"""Records that a build could not write, and why.
+
+A skip log is hashed, so it holds no sentence of tokbin's: its `detail` is JSON with a cause and that cause's
+values, which `explain` puts into words when somebody reads it.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+EMPTY = "empty"  # the one reason that is no fault
+
+# Each cause's reason, by which skips are counted, and its sentence. 0.2.0 stored the sentences, and its
+# builds are resumed and repaired to the same bytes: to reword one, keep the old beside it for `in_words`.
+_CAUSES = {
+    "text-not-utf8": ("invalid-utf8", "the text is not valid UTF-8, so it may be in a legacy encoding"),
+    "line-not-utf8": (
+        "invalid-utf8",
+        "the record is neither JSON nor UTF-8, so it may be in a legacy encoding",
+    ),
+    "too-deep": ("too-deep", "the record is nested more than {limit} deep"),
+    "not-json": ("bad-json", "the record is not one valid JSON value"),
+    "cr-only": ("bad-json", "the lines end in CR alone, where JSON Lines needs LF or CRLF"),
+    "not-an-object": ("not-an-object", "the record is {type}, not an object"),
+    "not-text": ("not-text", "{field!r} is {type}, not text"),
+    "object-for-text": ("not-text", "{field!r} is an object, not text; its fields are {keys}"),
+    "no-field": ("no-field", "no field {field!r}; its fields are {keys}"),
+    "no-inner-field": ("no-field", "no field {field!r}; those of {parent!r} are {keys}"),
+    "field-count": ("field-count", "the row has {found:,} field(s), and the header {wanted:,}"),
+    "field-count-on-lines": (
+        "field-count",
+        "the row has {found:,} field(s) on {lines:,} lines, and the header {wanted:,}",
+    ),
+    "repeated-header": ("repeated-header", "the row repeats the header, as where files were joined"),
+    "given-up": ("given-up", "{text}"),  # the user's own words
+}
+_TYPES = {
+    "object": "an object",
+    "array": "a list",
+    "boolean": "true or false",
+    "string": "a string",
+    "number": "a number",
+    "null": "null",
+}
+MOST_KEY_CHARACTERS = 500
+
+
+class Fault(NamedTuple):
+    reason: str
+    detail: str
+
+    @classmethod
+    def of(cls, cause: str, **values: object) -> Fault:
+        return cls(_CAUSES[cause][0], json.dumps({"cause": cause, **values}, sort_keys=True))
+
+    @classmethod
+    def given_up(cls, own_id: object, why: Fault | str) -> Fault:
+        """For a record that the user's program could not read. The sentence begins with its id."""
+        values = json.loads(why.detail) if isinstance(why, Fault) else {"cause": "given-up", "text": why}
+        return cls("given-up", json.dumps(values | {"id": str(own_id or "")}, sort_keys=True))
+
+
+class Skip(NamedTuple):
+    """A record that was not written. Both numbers count from 0 at the start of its unit."""
+
+    file: int
+    place: int
+    reason: str
+    detail: str
+
+    def is_fault(self) -> bool:
+        return self.reason != EMPTY
+
+    def in_words(self) -> Skip:
+        """As 0.2.0 stored it."""
+        return self._replace(detail=explain(self.detail))
+
+    def log_line(self) -> str:
+        line = {"file": self.file, "place": self.place, "reason": self.reason, "detail": self.detail}
+        return json.dumps(line) + "\n"
+
+
+def explain(detail: str) -> str:
+    """What is in words already, or has a later release's cause, comes back as it is."""
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        values: dict[str, Any] = json.loads(detail)
+        sentence = _CAUSES[values["cause"]][1]
+        keys = ", ".join(map(repr, values.get("keys", ())))[:MOST_KEY_CHARACTERS] or "none"
+        words = sentence.format_map(values | {"keys": keys, "type": _TYPES.get(values.get("type", ""))})
+        return f"{values['id']}: {words}" if values.get("id") else words
+    return detail

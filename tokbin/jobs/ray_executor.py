@@ -1,0 +1,205 @@
+"""Workers as Ray actors. This is the one module that imports Ray."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import re
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
+from tokbin.jobs.job import STOP_SECONDS, Job, Report, Runner, Task, Worker
+from tokbin.jobs.pool import Event
+from tokbin.jobs.preflight import Preflight, check_same, code_version
+from tokbin.jobs.ray_setup import Head, check_address, private_ray_environment
+
+with needs_extra("build", "--executor ray"):
+    import ray
+    import ray.exceptions
+    from ray._private import ray_constants
+
+OBJECT_STORE_BYTES = 256 << 20  # only the pickled worker goes through it
+_DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
+
+
+@contextmanager
+def connected(job: Job[Any], address: str | None, local_cpus: int) -> Iterator[RayExecutor]:
+    preflight = Preflight(job.folder, job.inputs())
+    is_ours = not ray.is_initialized()  # otherwise the caller's Ray is used, and left running
+    head = None
+    try:
+        home = _connect(address, local_cpus) if is_ours else None
+        head = Head(ray.get_runtime_context().gcs_address)
+        yield RayExecutor(job.worker(), preflight, home, head)
+    finally:
+        if is_ours and not (head and head.is_silent):  # with no head to tell, shutting down would hang
+            ray.shutdown()
+        preflight.tidy()
+
+
+class Actor:
+    def start(self, version: str, pickled: bytes, home: str | None) -> tuple[str, str | TokbinError | None]:
+        """The node's name, and the preflight's result. Only the same code unpickles the worker."""
+        if home:
+            os.environ["HOME"] = home  # where the AWS credentials are
+        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        try:
+            check_same("tokbin", version, code_version())
+            worker, preflight = pickle.loads(pickled)
+            worker.start_actor()
+            probe = preflight.on_worker()
+            self._runner = Runner(worker)
+        except Exception as error:
+            return node, as_tokbin_error(error)
+        return node, probe
+
+    def run(self, task: Task, report_seconds: float) -> Iterator[Report]:
+        yield from self._runner.run(task, report_seconds)
+
+    def stop(self) -> None:
+        self._runner.stop(STOP_SECONDS)
+
+
+class RayExecutor:
+    def __init__(self, worker: Worker, preflight: Preflight, home: str | None, head: Head) -> None:
+        self._preflight, self._home = preflight, home
+        self._pickled = ray.put(pickle.dumps((worker, preflight)))
+        self._actor_class = ray.remote(num_cpus=1, max_concurrency=3)(Actor)
+        # The answer to `start`, or a task's stream of reports.
+        self._pending: dict[Any, tuple[Any, Task | None]] = {}
+        self._nodes: dict[Any, str] = {}
+        self._stopped: set[Any] = set()
+        self._head = head
+
+    def capacity(self) -> int:
+        """At least one, so that a head without CPUs asks for a node."""
+        self._head.wait()
+        return max(int(ray.cluster_resources().get("CPU", 0)), 1)
+
+    def start_worker(self) -> Any:
+        self._head.wait()
+        actor = self._actor_class.remote()
+        self._pending[actor.start.remote(code_version(), self._pickled, self._home)] = (actor, None)
+        return actor
+
+    def send(self, worker: Any, task: Task, report_seconds: float) -> None:
+        self._pending[worker.run.remote(task, report_seconds)] = (worker, task)
+
+    def events(self, timeout: float) -> Iterator[Event]:
+        self._head.check()
+        if self._stopped:
+            self._pending = {answer: of for answer, of in self._pending.items() if of[0] not in self._stopped}
+            self._stopped = set()
+        pending = list(self._pending)
+        # A wait takes time for each answer that is pending, so a large pool lets answers gather.
+        time.sleep(min(len(pending) // 50 * 0.01, timeout) if pending else timeout)
+        ready = ray.wait(pending, num_returns=len(pending), timeout=0)[0] if pending else []
+        for answer in ready or (ray.wait(pending, timeout=timeout)[0] if pending else ()):
+            actor, task = self._pending[answer]
+            event = self._report(actor, task, answer) if task else self._started(actor, answer)
+            if not task or event.report.is_final:
+                del self._pending[answer]
+            yield event
+
+    def stop_worker(self, worker: Any) -> None:
+        self._stopped.add(worker)
+        self._nodes.pop(worker, None)
+        if not self._head.is_silent and self._head.answers():
+            with suppress(Exception):
+                ray.kill(worker)
+
+    def cancel(self, busy: list[Any]) -> None:
+        if busy:
+            with suppress(Exception):
+                ray.wait([actor.stop.remote() for actor in busy], num_returns=len(busy), timeout=STOP_SECONDS)
+
+    def _started(self, actor: Any, answer: Any) -> Event:
+        try:
+            self._nodes[actor], result = ray.get(answer)
+        except ray.exceptions.RayError as failure:
+            address = re.search(r"\bip=([^,)\s]+)", str(failure))
+            what = "a worker could not start" + (f" on node {address[1]}" if address else "")
+            fix = "install the same tokbin, with its build extra, on every node"
+            is_lost = isinstance(failure, _DEATHS) and not getattr(failure, "actor_init_failed", False)
+            return Event(
+                actor, None, Report(error=ExecutionError(Code.NODE_UNFIT, what, _gist(failure), fix)), is_lost
+            )
+        try:
+            if isinstance(result, TokbinError):
+                raise result
+            self._preflight.on_driver(result)
+        except TokbinError as error:
+            error.what = f"node {self._nodes[actor]} cannot take part: {error.what}"
+            return Event(actor, None, Report(error=error), is_lost=error.code == Code.STORAGE_FAILED)
+        return Event(actor, None, Report())
+
+    def _report(self, actor: Any, task: Task, stream: Any) -> Event:
+        try:
+            return Event(actor, task, ray.get(next(stream)))
+        except (ray.exceptions.RayError, StopIteration) as failure:
+            fate = "was killed for memory" if isinstance(failure, ray.exceptions.OutOfMemoryError) else "died"
+            what = f"its worker on {self._nodes.get(actor, 'a node')} {fate}"
+            return Event(
+                actor,
+                task,
+                Report(error=ExecutionError(Code.UNITS_FAILED, what, _gist(failure), "try again")),
+                True,
+            )
+
+
+def _connect(address: str | None, local_cpus: int) -> str | None:
+    """Joins a cluster, or starts a private Ray. For the latter, gives the user's home."""
+    if not address:
+        return _start_private(local_cpus)
+    check_address(address)
+    _init(f"cannot reach the Ray cluster at {address}", "check --address and `ray status`", address=address)
+    return None
+
+
+def _start_private(cpus: int) -> str:
+    # Ray reads this from the environment on import, which may have happened already.
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with private_ray_environment() as home:
+            _init(
+                "cannot start Ray on this machine",
+                "use --executor threads",
+                address="local",
+                num_cpus=cpus,
+                num_gpus=0,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+            )
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+    return home
+
+
+def _init(what: str, fix: str, **options: Any) -> None:
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    # Ray puts the working directory on its workers' path, where a checkout would hide the installed tokbin.
+    is_shadowed = os.path.isdir("tokbin") and not os.path.samefile("tokbin", Path(__file__).parents[1])
+    try:
+        with chdir("/") if is_shadowed else nullcontext():
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    except Exception as error:
+        raise ExecutionError(Code.RAY_UNAVAILABLE, what, _gist(error), fix) from None
+    finally:
+        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # ray.init has replaced it
+
+
+def _gist(error: BaseException) -> str:
+    """Ray's messages run to a page. A remote exception ends with its cause; the others begin with it."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return (
+        lines[-1] if "Traceback" in str(error) or isinstance(error, ray.exceptions.RayTaskError) else lines[0]
+    )

@@ -1,0 +1,100 @@
+"""Which unit goes next, what has come back, and what is tried again. Executors only carry."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from typing import Any
+
+from tokbin.errors import Code, ExecutionError, Issue, TokbinError
+from tokbin.jobs.job import Job, Report, Task
+from tokbin.progress import Reporter
+
+MOST_ATTEMPTS = 4
+FAILED_UNITS_THAT_MEAN_AN_OUTAGE = 20  # in a row, with no shard committed between them
+# Any other failure would only happen again.
+_WORTH_RETRYING = (Code.STORAGE_FAILED, Code.UNITS_FAILED)
+
+
+class Schedule:
+    def __init__(self, job: Job[Any], reporter: Reporter) -> None:
+        self.job, self.reporter = job, reporter
+        self.peak_bytes = 0
+        self.busy_seconds = 0.0  # from the first unit handed out to the latest report
+        self._started_at: float | None = None
+        self._open: dict[int, int] = {}  # how far each unit in hand has come
+        self._attempts: Counter[int] = Counter()
+        self._failed: dict[int, TokbinError] = {}
+        self._failed_in_a_row = 0
+        self._waiting = deque(sorted(job.units_left(), key=lambda number: -job.sizes[number]))
+        self._total_bytes = sum(job.sizes)
+        self.bytes_left = sum(job.sizes[number] for number in self._waiting)
+
+    @property
+    def n_waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def n_left(self) -> int:
+        return len(self._waiting) + len(self._open)
+
+    @property
+    def next_is_retry(self) -> bool:
+        return self._waiting[0] in self._attempts
+
+    def take(self) -> Task | None:
+        """The largest unit that is waiting, moved past the shards that it has committed."""
+        if not self._waiting:
+            return None
+        if self._started_at is None:
+            self._started_at = time.monotonic()
+            self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
+        number = self._waiting.popleft()
+        self._open[number] = 0
+        unit, run = self.job.unit(number), self.job.shards.get(number)
+        return Task(number, unit, len(run), run[-1].manifest.stop) if run else Task(number, unit)
+
+    def record(self, task: Task, report: Report) -> None:
+        self.busy_seconds = time.monotonic() - (self._started_at or 0.0)
+        self.bytes_left -= report.done - self._open.pop(task.number)
+        self.peak_bytes = max(self.peak_bytes, report.peak_bytes)
+        if report.committed:
+            self.job.shards.setdefault(task.number, []).append(report.committed)
+            self._attempts.pop(task.number, None)  # a unit that gets on may fail as often as it must
+            self._failed_in_a_row = 0
+        if not report.is_final:
+            self._open[task.number] = report.done
+        if report.error:
+            self._retry(task.number, report.error)
+        self.job.watch(task.number, report, 1 - self.bytes_left / max(self._total_bytes, 1))
+        if not report.error:
+            self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
+
+    def check_complete(self) -> None:
+        if self._failed:
+            number, error = min(self._failed.items())
+            others = f", and {len(self._failed) - 1:,} more" if len(self._failed) > 1 else ""
+            others += ", so the rest were not tried" if self.n_left else ""
+            raise ExecutionError(
+                Code.UNITS_FAILED,
+                f"{self._name(number)} failed {MOST_ATTEMPTS} times{others}; nothing was published",
+                f"{error.what}: {error.why}",
+                "run the same command again: it takes up just the unfinished units",
+            )
+
+    def _retry(self, unit: int, error: TokbinError) -> None:
+        if error.code not in _WORTH_RETRYING:
+            raise error
+        self._attempts[unit] += 1
+        if self._attempts[unit] >= MOST_ATTEMPTS:
+            self._failed[unit] = error
+            self._failed_in_a_row += 1
+            if self._failed_in_a_row >= FAILED_UNITS_THAT_MEAN_AN_OUTAGE:
+                self.check_complete()
+        else:
+            self._waiting.appendleft(unit)
+            message = f"trying {self._name(unit)} again: {error.what}: {error.why}"
+            self.reporter.note(Issue(Code.UNIT_RETRIED, "info", message))
+
+    def _name(self, unit: int) -> str:
+        return f"unit {unit} ({self.job.name_of(unit)})"

@@ -1,0 +1,276 @@
+"""`tokbin.build`: plan, run, publish. Each step needs of the one before only what that has stored."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, overload
+
+from tokbin import native
+from tokbin.cpus import usable_cpus
+from tokbin.errors import Code, Issue, MissingFileError, StorageError, bad_argument, damaged, needs_extra
+from tokbin.format import names
+from tokbin.format.manifest import ShardManifest
+from tokbin.format.plan import Plan
+from tokbin.format.run_files import LastRun
+from tokbin.jobs.execution import STALL_SECONDS, Execution, Outcome
+from tokbin.jobs.heartbeat import heartbeat
+from tokbin.jobs.job import Report, Task, Worker
+from tokbin.jobs.preflight import check_same
+from tokbin.jobs.resume import committed_shards, copy_units, manifests_in
+from tokbin.progress import Observer, Reporter
+from tokbin.storage import Location, PathLike, as_list, locate
+from tokbin.write.publish import first_lost_file, publish, stage
+from tokbin.write.result import WriteResult, result_of
+from tokbin.write.shards import ShardWriter
+from tokbin.write.target import Target, changes_since
+
+with needs_extra("build", "building a source"):
+    from tokbin.tokenizer import reference
+    from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
+    from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build
+    from tokbin.write.encoding import SampleCheck, UnitEncoder
+    from tokbin.write.estimate import Estimate, estimate
+    from tokbin.write.planning import Request, plan_build, stored_tokenizer
+    from tokbin.write.reading import UnitReader
+    from tokbin.write.record_job import Limits, RecordJob, Stop
+
+Inputs: TypeAlias = "PathLike | Iterable[PathLike]"
+
+
+@overload
+def build(
+    target: PathLike, inputs: Inputs = (), tokenizer: object = None, *, dry_run: Literal[True], **options: Any
+) -> Estimate: ...
+@overload
+def build(target: PathLike, inputs: Inputs = (), tokenizer: object = None, **options: Any) -> WriteResult: ...
+def build(
+    target: PathLike,
+    inputs: Inputs = (),
+    tokenizer: object = None,
+    *,
+    split_pattern: str | None = None,
+    special_tokens: SpecialTokens | None = None,
+    engine: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    dry_run: bool = False,
+    executor: str = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    stall_seconds: float = STALL_SECONDS,
+    max_skipped: float | None = None,
+    max_record: int | str | None = None,
+    strict: bool = False,
+    observer: Observer | None = None,
+    **settings: Any,
+) -> WriteResult | Estimate:
+    """Tokenize files into a source, which appears only once it is whole.
+
+    Calling it again resumes a stopped build, and changes nothing if the source is finished. Each argument
+    means the same as the [flag](command-line.md) of its name.
+
+    Args:
+        target: The source to write: a folder or an `s3://` address.
+        inputs: Files, folders, globs or `s3://` addresses, as `--from`.
+        tokenizer: A file, a folder, a Hub id, a `Tokenizer`, or [another library's](tokenizers.md#loading).
+        split_pattern: How a bare vocabulary file splits text: a name such as `"cl100k"`, or a regex.
+        special_tokens: The special tokens of such a file, as `--special`: a list, or a dict from token to id.
+        engine: `"auto"`, `"native"` or `"tokenizers"`.
+        resume: With no inputs, go on with the latest stopped build, by its own arguments.
+        overwrite: Replace the split once the new one is whole.
+        append: Add the files that the split does not hold yet, with its tokenizer and settings.
+        dry_run: Write nothing, and give an `Estimate`.
+        executor: `"auto"`, `"threads"` or `"ray"`.
+        workers: How many; by default one for each CPU.
+        address: That of a running Ray cluster.
+        stall_seconds: A unit that is silent for this long is given to another worker.
+        max_skipped: The share of faulty records that is allowed; by default 0.01.
+        max_record: The size of the longest record that is allowed; by default `"256M"`.
+        strict: Fail on a warning, before publishing.
+        observer: Called with each `Progress` and `Issue`.
+        **settings: All that decides the bytes, with the defaults of the flags. For reading: `field`,
+            `id_field`, `pattern`, `format`, `separator`, `encoding`, `keep_crlf` and `quoting`. For tokens:
+            `bos`, `eos` (`--no-eos` is `eos=False`), `bos_token`, `eos_token`, `parse_special` and
+            `fewest_tokens`. For the output: `split`, `valid`, `shard_size`, `unit_size` and `dtype`.
+            `dtype="uint32"` stores ids wider than they need be, and has no flag.
+
+    Returns:
+        A `WriteResult`, or with `dry_run` an `Estimate`.
+
+    Raises:
+        SourceExistsError: The target has that split from other inputs or settings.
+
+    Example:
+        >>> result = tokbin.build("corpus/more", "data/code", "tokenizer.json", valid=0.1, shard_size="64M")
+        >>> tokbin.read_source("corpus/more").meta.splits
+        ['train', 'valid']
+    """
+    began = time.monotonic()
+    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer, strict)
+    limits = Limits.given(max_skipped, max_record)
+    if append and overwrite:
+        raise bad_argument("--append", append, "left out with --overwrite")
+    if split_pattern is not None or special_tokens:
+        tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
+    source = locate(target)
+    found = Target(source)
+    request = Request(as_list(inputs), tokenizer, settings, engine, resume, overwrite, append)
+    (plan, is_published, abandoned, issues), loaded = plan_build(found, request, reporter)
+    if is_published or not loaded:
+        return _unchanged(found, plan, reporter)
+    reporter.note(*loaded.issues, *issues)
+    reporter.check_strict()
+
+    last_run = LastRun.read(source / plan.name) if resume else LastRun()
+    job = BuildJob(source, plan, limits.over(last_run), reporter, loaded)
+    if dry_run:
+        return estimate(plan, job.reader, loaded.encoder(), workers or usable_cpus(), reporter.issues)
+    with heartbeat(job.folder):
+        job.store_plan(abandoned)
+        outcome = job.run(execution)
+        ran_until = time.monotonic()
+        job.publish()
+    now = time.monotonic()
+    return result_of(
+        source,
+        plan,
+        manifests_in(job.shards),
+        reporter,
+        changed=True,
+        executor=outcome.executor,
+        seconds=now - began,
+        work_seconds=outcome.busy_seconds + now - ran_until,
+        peak_worker_bytes=outcome.peak_bytes,
+    )
+
+
+def _unchanged(target: Target, plan: Plan, reporter: Reporter) -> WriteResult:
+    manifests = [shard.manifest for shard in target.published_shards(plan)]
+    if lost := first_lost_file(target.source / plan.name, plan, manifests):
+        raise damaged(lost, "it is not there, or not of the size that its manifest says")
+    return result_of(target.source, plan, manifests, reporter, changed=False)
+
+
+class BuildJob(RecordJob[ShardManifest]):
+    """After `store_plan`, any process may `open` the build, and then `run` or `publish` it."""
+
+    def __init__(
+        self,
+        source: Location,
+        plan: Plan,
+        limits: LastRun,
+        reporter: Reporter,
+        tokenizer: LoadedTokenizer | None = None,
+    ) -> None:
+        super().__init__(source.resolved() / plan.name, plan, limits, reporter)
+        self.source, self._tokenizer = source, tokenizer
+        self.plan: Plan = plan
+        self._samples = SampleCheck(self.folder, lambda found: self.name_record(found.unit, found.document))
+
+    @classmethod
+    def open(cls, folder: Location, reporter: Reporter) -> BuildJob:
+        plan = Plan.parse((folder / names.PLAN).read(), folder / names.PLAN)
+        plan.check_known(folder)
+        job = cls(folder.parent, plan, LastRun.read(folder), reporter)
+        job.shards = committed_shards(folder, ShardManifest)
+        return job
+
+    @cached_property
+    def tokenizer(self) -> LoadedTokenizer:
+        plan = self.plan
+        loaded = self._tokenizer or load_for_build(
+            stored_tokenizer(self.source, plan), plan.settings, plan.engine.name
+        )
+        check_same("engine", plan.engine, loaded.engine_version)
+        return loaded
+
+    def store_plan(self, abandoned: Plan | None = None) -> None:
+        """Also finds earlier runs' shards, and takes over those of an abandoned build that still fit."""
+        self.limits.write(self.folder)
+        stage(self.source, self.plan, self.tokenizer.stored_files)
+        self.shards = committed_shards(self.folder, ShardManifest)
+        # Without this, one bad file found late would cost all the work on the others.
+        if abandoned and abandoned.reader == self.plan.reader:
+            same_inputs = replace(
+                self.plan, roots=abandoned.roots, files=abandoned.files, appends=abandoned.appends
+            )
+            if not changes_since(abandoned, same_inputs):
+                old = self.source / abandoned.name
+                copy_units(old, self.folder, ShardManifest, self.plan.same_units(abandoned), self.shards)
+        if kept := sum(map(len, self.shards.values())):
+            self.reporter.note(
+                Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)
+            )
+
+    def run(self, execution: Execution) -> Outcome:
+        self._samples.check()
+        return super().run(execution)
+
+    def publish(self) -> None:
+        self.reporter.note(*self._samples.check())
+        total, settings = self.judge(), self.plan.settings
+        splits = [item for manifest in manifests_in(self.shards) for item in manifest.splits.items()]
+        for name in set(settings.splits) - {name for name, _ in splits}:
+            message = f"with --valid {settings.valid}, no document came into the {name} split"
+            self.reporter.note(Issue(Code.HOLDOUT, "warning", message))
+        if settings.id_field and (lacking := total.documents - sum(counts.with_ids for _, counts in splits)):
+            message = f"{lacking:,} of {total.documents:,} documents have no usable {settings.id_field!r}"
+            self.reporter.note(
+                Issue(Code.IDS_MISSING, "warning", f"{message}, and go by file and line", lacking)
+            )
+        self.reporter.check_strict()
+        publish(self.source, self.plan, self.shards)
+
+    def worker(self) -> BuildWorker:
+        return BuildWorker(self.folder, self.plan.without_inputs(), self.reader, self.tokenizer)
+
+    def watch(self, number: int, report: Report, share_done: float) -> None:
+        if self._samples.fails(self.tokenizer, number, report.notes):
+            raise Stop(self._samples.error)
+        super().watch(number, report, share_done)
+
+
+@dataclass
+class BuildWorker(Worker):
+    """Reads a unit, encodes it and writes its shards."""
+
+    folder: Location
+    plan: Plan
+    reader: UnitReader
+    tokenizer: LoadedTokenizer
+    _encoder: Encoder | None = None  # kept from unit to unit, for its caches
+
+    def start_actor(self) -> None:
+        has_engine = native.AVAILABLE or self.plan.engine.name != "native"
+        check_same("engine", self.plan.engine, self.tokenizer.engine_version if has_engine else "no kernel")
+        reference.use_one_thread()
+
+    def run(self, task: Task) -> Generator[Report, None, None]:
+        try:
+            yield from self._write_unit(task)
+        except MissingFileError as error:
+            if not error.what.startswith(str(self.folder)):
+                raise
+            # Worth a retry, unlike a missing input: another driver of this build has tidied up.
+            why = "it was removed while being written"
+            raise StorageError(Code.STORAGE_FAILED, error.what, why, error.fix) from None
+
+    def _write_unit(self, task: Task) -> Generator[Report, None, None]:
+        # Not made at the start, where the driver would make every thread's in turn.
+        self._encoder = self._encoder or self.tokenizer.encoder()
+        encoder, stop = UnitEncoder(self.tokenizer, self._encoder, self.plan.settings), task.start
+        writer = ShardWriter(self.folder, self.plan, task.number, task.shard_number, task.start)
+        with writer, closing(self.reader.batches_ahead(task.unit, task.start)) as batches:
+            for batch, bytes_read in batches:
+                for committed in writer.add(encoder.encode(batch)):
+                    yield Report(bytes_read, committed, notes=encoder.take_samples())
+                stop = batch.stop
+                yield Report(bytes_read, tally=writer.tally)
+            yield Report(task.unit.size, tally=writer.tally, is_flushing=True, notes=encoder.take_samples())
+            committed = writer.finish(stop)
+        yield Report(task.unit.size, committed)

@@ -1,0 +1,142 @@
+"""From shaped texts to documents of ids, with the holdout, and the check of the kernel on samples of them.
+
+Workers only take samples. The driver compares them with `tokenizers`, since loading that would cost each
+worker up to a second and 200 MB.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokbin.errors import Issue, TokbinError
+from tokbin.format.manifest import Cursor
+from tokbin.format.run_files import Disagreement
+from tokbin.format.settings import Settings
+from tokbin.native.strings import Strings
+from tokbin.storage import Location
+from tokbin.tokenizer import agreement
+from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
+from tokbin.write.shaping import Texts
+from tokbin.write.shards import Documents, crc32
+
+# tokenizers 0.23 takes as long over an excerpt as a worker over 100 KB. The gaps between excerpts grow, so
+# that one driver keeps up with a cluster: a unit of 32 MiB gives three, and one of 1 GiB nine.
+EXCERPT_BYTES = 512
+MOST_DOCUMENTS = 8  # in an excerpt
+SHORTEST_GAP, LONGEST_GAP = 8 << 20, 256 << 20
+
+
+class Sample(NamedTuple):
+    """An excerpt of a document, and the kernel's ids for it."""
+
+    document: Cursor
+    text: str
+    ids: list[int]
+
+
+class UnitEncoder:
+    """Encodes one unit's batches. The same encoder does the samples, so its caches are checked too."""
+
+    def __init__(self, tokenizer: LoadedTokenizer, encoder: Encoder, settings: Settings) -> None:
+        self._tokenizer, self._encoder, self._valid = tokenizer, encoder, settings.valid
+        self._n_bytes = self._sample_at = 0
+        self._samples: list[Sample] = []
+
+    def encode(self, batch: Texts) -> Documents:
+        """The next call reuses the ids' memory."""
+        self._sample(batch)
+        texts = batch.texts
+        ids, ends = self._encoder.encode(texts.data, texts.offsets)
+        return Documents(
+            ids,
+            ends,
+            texts.lengths,
+            batch.file,
+            batch.places,
+            batch.own_ids,
+            held_out(texts, self._valid) if self._valid else None,
+            batch.counts | self._tokenizer.count_special_ids(texts, ids, ends),
+            batch.skips,
+            batch.dropped,
+        )
+
+    def take_samples(self) -> list[Sample]:
+        samples, self._samples = self._samples, []
+        return samples
+
+    def _sample(self, batch: Texts) -> None:
+        self._n_bytes += len(batch.texts.joined)
+        if not self._tokenizer.is_comparable or self._n_bytes <= self._sample_at:
+            return
+        while self._sample_at < self._n_bytes:
+            self._sample_at += min(max(self._sample_at, SHORTEST_GAP), LONGEST_GAP)
+        first, excerpts = _excerpt(batch.texts)
+        for index, ids in enumerate(agreement.ids_of_each(self._encoder, excerpts)):
+            document = Cursor(batch.file, int(batch.places[first + index]))
+            self._samples.append(Sample(document, excerpts.at(index).decode(), ids))
+
+
+def held_out(texts: Strings, fraction: float) -> NDArray[np.bool_]:
+    """Which go to the valid split. By the text alone, so that copies of a document never lie on both sides.
+
+    The rule is part of the format, since an append follows it too.
+    """
+    data = texts.data.data
+    hashes = np.fromiter(
+        (crc32(data[start:stop]) for start, stop in pairwise(texts.offsets.tolist())), np.int64
+    )
+    return hashes < int(fraction * 2**32)
+
+
+class SampleCheck:
+    """Judges a build's samples. The first disagreement is stored with the build, and holds for later runs."""
+
+    def __init__(self, folder: Location, name: Callable[[Disagreement], str]) -> None:
+        """`name` says which document it is in."""
+        self._folder, self._name = folder, name
+        self._found: Disagreement | None = None
+
+    def fails(self, tokenizer: LoadedTokenizer, unit: int, samples: list[Sample]) -> bool:
+        """Whether the build must stop, and `check` will raise."""
+        for document, text, ids in samples:
+            if not self._found and (why := tokenizer.difference(text, ids)):  # one warning is enough
+                self._found = Disagreement(unit, document, why, agreement.IS_BINDING)
+                self._found.write(self._folder)
+        return bool(self._found and self._found.is_binding)
+
+    def check(self) -> list[Issue]:
+        """Raises for what any driver of this build has found, or gives it as a warning if that will do."""
+        if not (found := Disagreement.read(self._folder) or self._found):
+            return []
+        if found.is_binding:
+            raise self.error(found)
+        return [agreement.warning(self._name(found), found.why)]
+
+    def error(self, found: Disagreement | None = None) -> TokbinError:
+        found = found or self._found
+        assert found
+        return agreement.error(self._name(found), found.why)
+
+
+def _excerpt(texts: Strings) -> tuple[int, Strings]:
+    """The index of the first document that it touches, and its part of each.
+
+    It comes from the middle, as the start of a file is often a licence or some other boilerplate.
+    """
+    begin, end = int(texts.offsets[0]), int(texts.offsets[-1])
+    start = _character_start(texts, max((begin + end - EXCERPT_BYTES) // 2, begin))
+    stop = _character_start(texts, start + EXCERPT_BYTES) if start + EXCERPT_BYTES < end else end
+    first = int(np.searchsorted(texts.offsets, start, "right")) - 1
+    last = min(int(np.searchsorted(texts.offsets, stop)), first + MOST_DOCUMENTS)
+    return first, Strings(texts.data, texts.offsets[first : last + 1].clip(start, stop))
+
+
+def _character_start(texts: Strings, at: int) -> int:
+    while texts.data[at] & 0xC0 == 0x80:
+        at -= 1
+    return at

@@ -1,1 +1,0 @@
-"""Running a schedule's units on threads or on Ray."""

@@ -1,0 +1,120 @@
+"""The two ends of a build's life in storage: its plan goes in first, and meta.json names it last."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+from tokbin.errors import Code, ResumeError, StorageError
+from tokbin.format import crc, names
+from tokbin.format.manifest import ShardManifest
+from tokbin.format.meta import Meta, PublishedBuild, SplitColumns, find_meta
+from tokbin.format.plan import Plan, StoredFile
+from tokbin.jobs.resume import Shards, manifests_in
+from tokbin.storage import Location, concurrently
+from tokbin.write.target import builds_now, check_vocabulary
+
+MOST_SWAPS = 20
+
+
+def stage(source: Location, plan: Plan, tokenizer_files: dict[str, bytes]) -> None:
+    """Writes what a build needs before its first shard, unless an earlier run has."""
+    build = source / plan.name
+
+    def ensure(name: str, data: bytes) -> None:
+        if not ((build / name).stat() and (build / name).read() == data):
+            (build / name).write(data)
+
+    # On a resume, an equal tokenizer may be spelt differently from the one that the plan records.
+    recorded = [
+        name for name, data in tokenizer_files.items() if StoredFile.of(data) == plan.tokenizer_files[name]
+    ]
+    concurrently(lambda name: ensure(name, tokenizer_files[name]), recorded)
+    ensure(names.PLAN, plan.data)
+
+
+def publish(source: Location, plan: Plan, shards: Shards[ShardManifest]) -> None:
+    """Every unit must have its last shard."""
+    if lost := first_lost_file(source / plan.name, plan, manifests_in(shards)):
+        raise _vanished(lost)
+    _swap_in(source, plan, describe(plan, shards))
+    with suppress(StorageError):  # a role may lack the right to delete; `clean` reports that
+        (source / plan.name).delete([names.LAST_RUN, names.DISAGREEMENT])
+        (source / plan.name).discard_pending()
+
+
+def _swap_in(source: Location, plan: Plan, build: PublishedBuild) -> None:
+    for _ in range(MOST_SWAPS):
+        meta, token = find_meta(source)
+        if meta and any(held.name == build.name for held in meta.builds):
+            return
+        if builds_now(meta, list(plan.base)) != plan.base:
+            break
+        check_vocabulary(source, meta, plan)
+        if not (source / plan.name / names.PLAN).stat():
+            raise _vanished(source / plan.name / names.PLAN)
+        kept = (
+            [_without(held, [] if plan.appends else list(plan.base)) for held in meta.builds] if meta else []
+        )
+        builds = [held for held in kept if held.splits] + [build]
+        if (source / names.META).swap(Meta(plan.vocabulary, builds).to_bytes(), token):
+            return
+    raise ResumeError(
+        Code.PUBLISH_CONFLICT,
+        f"another build of {source} was published first",
+        "its splits changed while this build ran, so this one was not published",
+        "keep the other, or run this command again with --overwrite",
+    )
+
+
+def describe(plan: Plan, shards: Shards[ShardManifest]) -> PublishedBuild:
+    """The build's entry in meta.json."""
+    hashes, places_before, before = [], [], 0
+    for number, unit in enumerate(plan.units):
+        before = before + shards[number - 1][-1].manifest.stop.place if unit.start else 0
+        hashes += [shard.sha256 for shard in shards[number]]
+        places_before += [before] * len(shards[number])
+    manifests = manifests_in(shards)
+    splits = {split: _columns(plan, manifests, split) for split in plan.settings.splits}
+    skipped: Counter[str] = Counter()
+    for manifest in manifests:
+        skipped.update(manifest.skipped)
+    stems, dropped = [each.shard for each in manifests], sum(each.dropped for each in manifests)
+    return PublishedBuild(
+        plan.name, plan.sha256, stems, hashes, places_before, splits, dict(skipped), dropped
+    )
+
+
+def _columns(plan: Plan, manifests: list[ShardManifest], split: str) -> SplitColumns:
+    counts = [manifest.splits.get(split) for manifest in manifests]
+    parts = ((each.crcs, each.tokens, each.documents) for each in counts if each)
+    return SplitColumns(
+        [each.tokens if each else 0 for each in counts],
+        [each.documents if each else 0 for each in counts],
+        crc.joined(parts, plan.vocabulary.least_width) if plan.has_codes_and_crcs else None,
+    )
+
+
+def _without(build: PublishedBuild, splits: list[str]) -> PublishedBuild:
+    return replace(
+        build, splits={name: columns for name, columns in build.splits.items() if name not in splits}
+    )
+
+
+def first_lost_file(build: Location, plan: Plan, manifests: list[ShardManifest]) -> Location | None:
+    """One that is missing or of the wrong size, if there is any."""
+    sizes = {entry.name: entry.size for entry in build.walk()}
+    groups = (plan.tokenizer_files, *(manifest.files for manifest in manifests))
+    lost = [name for files in groups for name, file in files.items() if sizes.get(name) != file.size]
+    lost += [name for manifest in manifests if (name := names.manifest_file(manifest.shard)) not in sizes]
+    return build / lost[0] if lost else None
+
+
+def _vanished(path: Location) -> ResumeError:
+    return ResumeError(
+        Code.PUBLISH_CONFLICT,
+        f"{path} was written, but is now missing or of the wrong size",
+        "it was removed during the build, or a worker wrote it to a disk that this machine does not share",
+        "run the same command again; nothing was published",
+    )

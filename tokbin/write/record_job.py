@@ -1,0 +1,276 @@
+"""A job whose units are input files. It counts their records, and stops if too many are unusable."""
+
+from __future__ import annotations
+
+import numbers
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from tokbin.errors import Code, DataError, ExecutionError, Issue, TokbinError, bad_argument
+from tokbin.format import file_types
+from tokbin.format.manifest import (
+    DOUBLED_BOS,
+    DOUBLED_EOS,
+    EOS_IN_TEXT,
+    LONE_SURROGATE,
+    NO_SEPARATOR,
+    RESPELLED_FIELD,
+    SPECIAL_IN_TEXT,
+    UNKNOWN_TOKEN,
+    Cursor,
+    RecordManifest,
+    Tally,
+)
+from tokbin.format.plan import InputFile, UnitPlan
+from tokbin.format.run_files import LastRun
+from tokbin.format.settings import Settings, parse_size
+from tokbin.format.skips import Skip, explain
+from tokbin.inputs.reader import count_places
+from tokbin.jobs.execution import Execution, Outcome
+from tokbin.jobs.job import Job, Report
+from tokbin.progress import Reporter
+from tokbin.storage import Location, locate
+from tokbin.write.reading import FIXES, UnitFiles, UnitReader, nothing_usable
+
+R = TypeVar("R", bound=RecordManifest)
+
+FEWEST_RECORDS_FOR_RATIO = 1000
+MOST_INPUTS_TRIED = 8
+SMALL_FILE_BYTES = 256 << 10
+
+_REMARKS = {
+    LONE_SURROGATE: (Code.TEXT_MENDED, "{count:,} lone surrogate(s), which UTF-8 cannot hold, became U+FFFD"),
+    RESPELLED_FIELD: (
+        Code.FIELD_RESPELLED,
+        "{count:,} record(s) have no {field!r}; a key that differs in case or outer spaces was taken",
+    ),
+    NO_SEPARATOR: (
+        Code.NO_SEPARATOR,
+        "{count:,} text file(s) do not hold the separator {separator!r}, and became one document each",
+    ),
+    UNKNOWN_TOKEN: (Code.UNKNOWN_TOKENS, "{count:,} piece(s) of text became the unknown token"),
+    SPECIAL_IN_TEXT: (Code.SPECIAL_IN_TEXT, "the tokenizer made {count:,} special id(s) of plain text"),
+    EOS_IN_TEXT: (
+        Code.SPECIAL_IN_TEXT,
+        "the tokenizer made {count:,} EOS id(s) of plain text, so a trainer that looks for EOS will cut "
+        "documents there; remove that text, or name another token with --eos-token",
+    ),
+    DOUBLED_BOS: (
+        Code.SPECIAL_DOUBLED,
+        "{count:,} document(s) begin with BOS already, and now have two; if all do, leave out --bos",
+    ),
+    DOUBLED_EOS: (
+        Code.SPECIAL_DOUBLED,
+        "{count:,} document(s) end in EOS already, and now have two; if all do, pass --no-eos",
+    ),
+}
+_WARNINGS = (NO_SEPARATOR, EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
+
+
+class Limits(NamedTuple):
+    """--max-skipped and --max-record. Neither affects the bytes, so a resume may change them."""
+
+    max_skipped: float | None
+    max_record: int | None
+
+    @classmethod
+    def given(cls, max_skipped: Any, max_record: object) -> Limits:
+        if max_skipped is not None and not (
+            isinstance(max_skipped, numbers.Real) and 0 <= float(max_skipped) <= 1
+        ):
+            raise bad_argument("--max-skipped", max_skipped, "a fraction from 0 to 1")
+        return cls(
+            None if max_skipped is None else float(max_skipped),
+            None if max_record is None else parse_size("--max-record", max_record),
+        )
+
+    def over(self, last: LastRun) -> LastRun:
+        """A run that starts now, and keeps the last one's limits where none was given."""
+        max_skipped = last.max_skipped if self.max_skipped is None else self.max_skipped
+        return LastRun(time.time(), max_skipped, self.max_record or last.max_record)
+
+
+class Stop(Exception):
+    """Ends the workers before the error is made, since naming a line may mean reading up to it."""
+
+    def __init__(self, error: Callable[[], TokbinError]) -> None:
+        self.error = error
+
+
+class RecordJob(Job[R]):
+    def __init__(self, folder: Location, plan: UnitPlan, limits: LastRun, reporter: Reporter) -> None:
+        self.folder, self.plan, self.limits, self.reporter = folder, plan, limits, reporter
+        self.sizes = [unit.size for unit in plan.units]
+        self.reader = UnitReader.of(plan, limits.max_record)
+        self._open: dict[int, Tally] = {}
+        self._n_records = self._n_faults = 0  # committed or not
+        self._first_fault: tuple[int, Skip] | None = None
+
+    def unit(self, number: int) -> UnitFiles:
+        return UnitFiles.of(self.plan, number)
+
+    def name_of(self, number: int) -> str:
+        return self.plan.path_of(self.plan.files[self.plan.units[number].first_file])
+
+    def inputs(self) -> list[tuple[Location, InputFile]]:
+        one_a_root = list({file.root: file for file in self.plan.files if file.size}.values())
+        return [(locate(self.plan.path_of(file)), file) for file in one_a_root[:MOST_INPUTS_TRIED]]
+
+    def is_mostly_native(self) -> bool:
+        files, settings = self.plan.files, self.plan.settings
+        return (
+            self.plan.engine.name == "native"
+            and not settings.valid  # which hashes each document from Python
+            and sum(file.size for file in files) >= SMALL_FILE_BYTES * len(files)
+            and all(
+                file_types.format_of(file.name, settings) in ("jsonl", "parquet", "arrow") for file in files
+            )
+        )
+
+    def run(self, execution: Execution) -> Outcome:
+        self._count_committed()
+        try:
+            return execution.run(self, self.reporter)
+        except Stop as stop:
+            raise stop.error() from None
+
+    def watch(self, number: int, report: Report, share_done: float) -> None:
+        self._count(number, self._open.pop(number, Tally()), -1)
+        if report.committed:
+            self._count(number, report.committed.manifest.tally)
+        if not report.is_final:
+            self._count(number, self._open.setdefault(number, report.tally))
+        if self._is_hopeless(share_done):
+            raise Stop(self._too_many)
+
+    def judge(self) -> Tally:
+        """Raises unless the finished job is fit to publish, and notes what there is to say of its records."""
+        if left := self.units_left():
+            what, why = (
+                f"{self.folder} is not finished",
+                f"{len(left):,} unit(s) are left, such as {self.name_of(left[0])}",
+            )
+            raise ExecutionError(Code.UNITS_FAILED, what, why, "run the same command again")
+        total, limit = self._count_committed(), self.limits.max_skipped
+        self._check_split_files()
+        if not total.documents + total.dropped:
+            why = (
+                f"all {total.n_records:,} records have an empty text"
+                if total.n_records
+                else "the files hold no records"
+            )
+            raise DataError(
+                Code.NO_DOCUMENTS, "the input holds no documents", why, "check --from and --field"
+            )
+        if (
+            total.n_records >= FEWEST_RECORDS_FOR_RATIO or limit == 0
+        ) and total.n_faults > limit * total.n_records:
+            raise self._too_many()
+
+        self.reporter.note(*remarks(total.counted, self.plan.settings))
+        if total.n_empty:
+            message = f"{total.n_empty:,} record(s) have an empty text, and were not written"
+            self.reporter.note(Issue(Code.RECORDS_EMPTY, "info", message, total.n_empty))
+        if self._first_fault:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.faults.items())
+            message = f"skipped {total.n_faults:,} of {total.n_records:,} records ({reasons}); "
+            message += f"the first is {self._explain(*self._first_fault)}"
+            if fix := FIXES.get(self._first_fault[1].reason):
+                message += f". If it should be read, {fix}"
+            self.reporter.note(Issue(Code.RECORDS_SKIPPED, "warning", message, total.n_faults))
+        return total
+
+    def name_record(self, number: int, record: Skip | Cursor) -> str:
+        """Its file and line, for a record of that unit."""
+        path, place, remark = self._locate(number, record)
+        return file_types.describe_place(path, place, self.plan.settings) + remark
+
+    def _count_committed(self) -> Tally:
+        total, self._n_records, self._n_faults = Tally(), 0, 0
+        for number, run in self.shards.items():
+            for manifest, _ in run:
+                self._count(number, tally := manifest.tally)
+                total += tally
+        return total
+
+    def _count(self, number: int, tally: Tally, sign: int = 1) -> None:
+        self._n_records += sign * tally.n_records
+        self._n_faults += sign * tally.n_faults
+        if tally.first_fault and (
+            self._first_fault is None or (number, tally.first_fault) < self._first_fault
+        ):
+            self._first_fault = number, tally.first_fault
+
+    def _is_hopeless(self, share_read: float) -> bool:
+        """Whether so many records are bad that the rest of the input cannot make up for them."""
+        limit, n_faults, n_records = self.limits.max_skipped, self._n_faults, self._n_records
+        if limit == 0:
+            return n_faults > 0
+        if limit == 1 or share_read >= 1:
+            return False
+        # The total is a guess from the bytes read, so it needs a fair sample and a margin.
+        is_far_past = share_read >= 0.05 and n_faults * share_read > 3 * limit * n_records
+        return n_faults >= 10_000 if is_far_past else n_faults == n_records >= 1_000_000
+
+    def _too_many(self) -> DataError:
+        assert self._first_fault
+        fix = "mend the input, or raise --max-skipped and run the same command; finished shards are kept"
+        if self._n_faults == self._n_records:
+            fix = "check --field and --format"
+        if likely := FIXES.get(self._first_fault[1].reason):
+            fix = f"{likely}; or {fix}"
+        first = "the first that was found" if self.units_left() else "the first"
+        return DataError(
+            Code.TOO_MANY_SKIPPED,
+            f"{self._n_faults:,} of the {self._n_records:,} records read are unusable, "
+            f"and --max-skipped is {self.limits.max_skipped:g}; nothing was published",
+            f"{first} is {self._explain(*self._first_fault)}",
+            fix,
+        )
+
+    def _check_split_files(self) -> None:
+        """A worker sees to this for a whole file. One that was split is seen whole only here."""
+        usable, faults = set(), {}
+        for number, unit in enumerate(self.plan.units):
+            for tally in (manifest.tally for manifest, _ in self.shards[number]):
+                if tally.documents + tally.dropped:
+                    usable.add(unit.first_file)
+                elif tally.first_fault and unit.first_file not in faults:
+                    faults[unit.first_file] = (number, tally.first_fault)
+        for file, (number, skip) in faults.items():
+            if file not in usable:
+                path, place, remark = self._locate(number, skip)
+                raise nothing_usable(path, skip._replace(place=place), self.plan.settings, remark)
+
+    def _explain(self, number: int, skip: Skip) -> str:
+        return f"{self.name_record(number, skip)}: {explain(skip.detail)}"
+
+    def _locate(self, number: int, record: Skip | Cursor) -> tuple[str, int, str]:
+        """Adds up the lines of the file's earlier ranges, counting those that are not finished."""
+        units = self.plan.units
+        index, place = units[number].first_file, record.place
+        file = self.plan.files[index + record.file]
+        while start := units[number].start:
+            number -= 1
+            if number < 0 or (units[number].first_file, units[number].stop) != (index, start):
+                # A sample has gaps, and reading them for a line number would undo its saving.
+                return self.plan.path_of(file), place, f" (counted from byte {start:,})"
+            if self.is_done(number):
+                place += self.shards[number][-1].manifest.stop.place
+            else:
+                place += count_places(self.reader.part(units[number], file), self.plan.settings)
+        return self.plan.path_of(file), place, ""
+
+
+def remarks(counted: dict[str, int], settings: Settings) -> list[Issue]:
+    return [
+        Issue(
+            code,
+            "warning" if kind in _WARNINGS else "info",
+            words.format(count=counted[kind], field=settings.field, separator=settings.separator),
+            counted[kind],
+        )
+        for kind, (code, words) in _REMARKS.items()
+        if kind in counted
+    ]

@@ -1,1 +1,0 @@
-"""Writing a source from documents that a program makes."""

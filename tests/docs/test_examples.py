@@ -15,6 +15,7 @@ import tokbin
 from tokbin.storage import locate
 
 FIRST_PAGE = ROOT / "docs/getting-started.md"
+REFERENCE = ROOT / "docs/python.md"  # test_docstring_examples.py runs its examples
 NEEDED = ["examples", "tests/data/tokbin-0.1"]
 
 
@@ -75,7 +76,7 @@ def scratch(checkout, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in USER_PAGES if page != FIRST_PAGE], ids=lambda page: page.stem
+    "page", [page for page in USER_PAGES if page not in (FIRST_PAGE, REFERENCE)], ids=lambda page: page.stem
 )
 def test_a_page_runs_after_getting_started(page, scratch, request):
     if any(block.runs and "s3://my-bucket" in block.code for block in blocks(page)):

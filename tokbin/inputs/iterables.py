@@ -32,7 +32,7 @@ class SkipDocument(NamedTuple):
 
     It is a faulty record, and counts against `ErrorPolicy.max_skip_ratio`.
 
-    Attributes:
+    Args:
         id: What the record is called, if anything.
         reason: Why it could not be read.
 

@@ -1,5 +1,13 @@
 """Turn a text corpus into token shards for pretraining, and feed them to GPUs.
 
+Writing: `build` for files; `Dataset.write` and `StreamWriter` for a program's documents.
+Reading: `read_source`, `Mixture` and `Loader`, with PyTorch's datasets in `tokbin.adapters.torch`.
+Looking after a corpus: `inspect_corpus`, `show_documents`, `verify_source`, `repair_source`, `clean_source`.
+Moving it: `pack_source`, `unpack_pack`, `export_source`, `migrate_source`.
+Tokenizers: `Tokenizer`, `check_tokenizer`, `train_tokenizer`.
+
+Call `help` on any of them. Every error is a `TokbinError`.
+
 Names are imported on first use, so that a trainer loads numpy alone and the command line starts quickly.
 """
 

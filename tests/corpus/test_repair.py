@@ -35,6 +35,17 @@ def test_a_whole_unit_comes_back_with_its_manifests_and_its_skip_log(full_source
     assert shard_hashes(full_source) == before
 
 
+def test_one_lost_input_keeps_no_other_shard_from_being_made(tmp_path, data, tiny, monkeypatch):
+    tokbin.build(out := tmp_path / "out", data, tiny, unit_size="4K")
+    for path in [*out.glob("*/*.bin"), data / "a.jsonl"]:
+        path.unlink()
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")  # which a repair does not take up unasked
+    with fails(tokbin.StorageError, Code.MISSING_FILE, "a.jsonl"):
+        tokbin.repair_source(out, workers=1)
+    source = tokbin.read_source(out)
+    assert all(len(source.doc(i)) for i in range(120, 300))
+
+
 def test_a_source_without_inputs_is_called_whole_or_beyond_repair(tmp_path, texts, tiny):
     source = tokbin.Dataset(tmp_path).write("notes", texts, tiny).path
     assert tokbin.repair_source(source).repaired == []

@@ -14,7 +14,7 @@ from support import fails, make_texts, shard_hashes, upload, write_jsonl
 import tokbin
 from tokbin import ExecutionError, TokbinError
 from tokbin.errors import Code
-from tokbin.jobs import pool, ray_executor
+from tokbin.jobs import pool, preflight, ray_executor
 
 
 @pytest.fixture(scope="module")
@@ -111,5 +111,10 @@ def test_an_unfit_node_is_named_before_any_work(tmp_path, nodes, data, tiny, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tokbin.storage.LocalPath, "resolved", lambda path: path)
     refused(ExecutionError, Code.NODE_UNFIT, "not the same place", "s3://", target="/proc/self/cwd/unshared")
+    tokbin.build(tmp_path / "published", data, tiny, executor="threads")
+    with monkeypatch.context() as patch, fails(ExecutionError, Code.NODE_UNFIT, "does not see a file"):
+        # The node's probe is hidden from the driver, as it is where each has its own copy of the source.
+        patch.setattr(preflight, "_appears", lambda _: False)
+        tokbin.repair_source(tmp_path / "published", executor="ray")
     shutil.copytree(data, tmp_path / "only-here")
     refused(TokbinError, Code.MISSING_FILE, "only-here", inputs="/proc/self/cwd/only-here")

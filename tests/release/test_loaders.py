@@ -2,7 +2,8 @@ from itertools import islice
 
 import pytest
 
-from release.made import DATA, loader
+import tokbin
+from release.made import BUILDS, DATA, build, loader
 from tokbin.adapters.torch import LoaderDataset
 
 CORPUS = DATA / "corpus"
@@ -25,3 +26,11 @@ def test_a_torch_dataset_state_resumes_and_its_settings_hash_stays(expected):
     dataset.load_state_dict(held["state"])
     items = islice(dataset, len(held["items"]))
     assert [[item["step"], item["inputs"].tolist()] for item in items] == held["items"]
+
+
+@pytest.mark.parametrize("name", [name for name, calls in BUILDS.items() if len(calls) == 1])
+def test_a_state_resumes_on_a_source_that_was_built_again_by_this_release(name, tmp_path):
+    state = tokbin.Loader(tokbin.read_source(CORPUS / name), 8, 2).state_dict(3)
+    build(tmp_path / name)
+    resumed = tokbin.Loader(rebuilt := tokbin.read_source(tmp_path / name), 8, 2, state=state)
+    assert resumed.step == 3 and rebuilt.fingerprint != state["sources"][0]["fingerprint"]

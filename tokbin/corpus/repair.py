@@ -66,7 +66,7 @@ def repair_source(
         tokenizer: Needed only if the stored tokenizer is damaged: the very file that it was built with.
         workers: As for `build`.
         observer: Called with each `Progress` and `Issue`.
-        executor: As for `build`.
+        executor: `"threads"` or `"ray"`. `"auto"` takes Ray only if `address` is given.
         address: As for `build`.
         stall_seconds: As for `build`.
 
@@ -79,7 +79,8 @@ def repair_source(
         >>> tokbin.repair_source("corpus/code").repaired
         ['.../train-00000-00.bin']
     """
-    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer)
+    executor = "threads" if executor == "auto" and not address else executor
+    execution, reporter = Execution(executor, workers or None, address, stall_seconds), Reporter(observer)
     source, repaired = locate(path), []
     for build in read_meta(source).builds:
         try:
@@ -115,6 +116,8 @@ class PublishedShard(NamedTuple):
 class RepairJob(Job[ShardManifest]):
     """Its units are the build's. A shard counts as committed once it is known to be whole."""
 
+    stops_at_first_error = False  # one lost input does not keep the other shards from being made
+
     def __init__(self, source: Location, build: PublishedBuild, plan: Plan) -> None:
         self.folder, self.shards, self._plan = source.resolved() / build.name, {}, plan
         self.repaired: list[str] = []
@@ -141,9 +144,6 @@ class RepairJob(Job[ShardManifest]):
 
     def watch(self, number: int, report: Report, share_done: float) -> None:
         self.repaired += report.notes
-
-    def is_mostly_native(self) -> bool:
-        return True
 
 
 @dataclass
@@ -191,7 +191,8 @@ class RepairWorker(Worker):
         inputs = ", ".join(str(roots[file.root] / file.name) for file in files[:3])
         path = self.folder / names.manifest_file(shard.name)
         differs = _cannot(path, f"{inputs} now gives other bytes than were recorded")
-        with scratch_in(self.folder.parent / os.urandom(8).hex()) as builder.folder:
+        with scratch_in(self.folder.parent / os.urandom(8).hex()) as scratch:
+            builder.folder = scratch  # its encoder is kept from shard to shard
             with closing(builder.run(task._replace(unit=task.unit._replace(files=files)))) as reports:
                 while not (committed := next(reports).committed):
                     yield Report(done)  # a sign of life
@@ -203,7 +204,7 @@ class RepairWorker(Worker):
             if recorded and any(remade.files.get(name) != recorded.files[name] for name in lost):
                 raise differs
             for name in lost:
-                (self.folder / name).copy_from(builder.folder / name, remade.files[name].size)
+                (self.folder / name).copy_from(scratch / name, remade.files[name].size)
         if recorded is None:
             path.write(data)
         return recorded or remade, sorted({*damaged, *lost})

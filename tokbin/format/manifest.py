@@ -39,6 +39,7 @@ class Cursor(NamedTuple):
 START = Cursor(0, 0)
 
 
+@stored("shard start stop last files")
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     """What every job's manifests have, and all that resuming needs."""

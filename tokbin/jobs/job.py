@@ -74,6 +74,7 @@ class Job(ABC, Generic[M]):
     folder: Location  # holds the job's plan.json, and must be the same on every node
     sizes: Sequence[int]  # of each unit, in bytes
     shards: Shards[M]  # those that are committed. Running the job adds to them
+    stops_at_first_error = True  # or else the other units are done first
 
     @abstractmethod
     def unit(self, number: int) -> object:
@@ -142,8 +143,9 @@ class Runner:
                     due = time.monotonic() + report_seconds
                     report.peak_bytes = _peak_bytes() if report.is_final else 0
                     yield report
-                if self._stopping.is_set():
+                if report.is_final or self._stopping.is_set():
                     return
+        raise RuntimeError(f"the worker ended unit {task.number} without a manifest that is its last")
 
     def _count(self, change: int) -> None:
         with self._changed:

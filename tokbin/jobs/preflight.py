@@ -45,6 +45,14 @@ class Preflight:
     inputs: list[tuple[Location, InputFile]]
     probe_prefix: str = field(default_factory=lambda: f".probe-{os.urandom(4).hex()}-")
 
+    @property
+    def _drivers_probe(self) -> Location:
+        return self.folder / f"{self.probe_prefix}driver{PENDING_SUFFIX}"
+
+    def begin(self) -> None:
+        if not self.folder.is_remote:
+            self._drivers_probe.write(b"")
+
     def on_worker(self) -> str | None:
         """Gives the name of a file that it left, if the driver must look for it."""
         threads = ThreadPoolExecutor(1)
@@ -70,13 +78,13 @@ class Preflight:
 
     def on_driver(self, probe: str | None) -> None:
         if probe:
-            # Another driver that publishes this very job clears such files away.
-            if not _appears(self.folder / probe) and (self.folder / names.LAST_RUN).stat():
+            # Another driver that publishes this very job clears such files away, and then ours too.
+            if not _appears(self.folder / probe) and self._drivers_probe.stat():
                 raise self._not_shared("the driver does not see a file that it wrote there")
             self.folder.delete([probe])
 
     def tidy(self) -> None:
-        """Removes the probes, whole or half written, of workers that were stopped while starting."""
+        """Removes the driver's probe, and those, whole or half written, of workers stopped while starting."""
         if not self.folder.is_remote:
             with suppress(StorageError):
                 self.folder.delete(

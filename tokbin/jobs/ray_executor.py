@@ -36,6 +36,7 @@ def connected(job: Job[Any], address: str | None, local_cpus: int) -> Iterator[R
     is_ours = not ray.is_initialized()  # otherwise the caller's Ray is used, and left running
     head = None
     try:
+        preflight.begin()
         home = _connect(address, local_cpus) if is_ours else None
         head = Head(ray.get_runtime_context().gcs_address)
         yield RayExecutor(job.worker(), preflight, home, head)

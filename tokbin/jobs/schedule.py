@@ -26,6 +26,7 @@ class Schedule:
         self._attempts: Counter[int] = Counter()
         self._failed: dict[int, TokbinError] = {}
         self._failed_in_a_row = 0
+        self._first_error: TokbinError | None = None
         self._waiting = deque(sorted(job.units_left(), key=lambda number: -job.sizes[number]))
         self._total_bytes = sum(job.sizes)
         self.bytes_left = sum(job.sizes[number] for number in self._waiting)
@@ -71,6 +72,8 @@ class Schedule:
             self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
 
     def check_complete(self) -> None:
+        if self._first_error:
+            raise self._first_error
         if self._failed:
             number, error = min(self._failed.items())
             others = f", and {len(self._failed) - 1:,} more" if len(self._failed) > 1 else ""
@@ -84,7 +87,10 @@ class Schedule:
 
     def _retry(self, unit: int, error: TokbinError) -> None:
         if error.code not in _WORTH_RETRYING:
-            raise error
+            if self.job.stops_at_first_error:
+                raise error
+            self._first_error = self._first_error or error
+            return
         self._attempts[unit] += 1
         if self._attempts[unit] >= MOST_ATTEMPTS:
             self._failed[unit] = error

@@ -260,8 +260,13 @@ class Loader:
         return records.sha256(self._initial.to_bytes())[:16]
 
     def _resumed_from(self, state: Mapping[str, Any]) -> State:
-        aliases = {alias: each.fingerprint for each in self._sources.values() for alias in each._fingerprints}
-        return self._initial.resumed_from(state, aliases)
+        def present_fingerprint(saved: SourceState) -> str:
+            same_size = (each for each in self._initial.sources if each.n_windows == saved.n_windows)
+            known = (each for each in same_size if self._sources[each.name]._was_known_as(saved.fingerprint))
+            is_current = any(each.fingerprint == saved.fingerprint for each in self._initial.sources)
+            return saved.fingerprint if is_current else next(known, saved).fingerprint
+
+        return self._initial.resumed_from(state, present_fingerprint)
 
     def _adopt(self, state: State) -> None:
         n_windows = {entry.key: entry.n_windows for entry in state.sources}

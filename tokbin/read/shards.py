@@ -6,8 +6,10 @@ for the documents under a window, and `Origins` reads its `.origins` and `.ids` 
 
 from __future__ import annotations
 
+import json
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, compress, count
 
@@ -17,9 +19,10 @@ from tokbin.errors import damaged
 from tokbin.format import crc, file_types, names, records
 from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
-from tokbin.format.plan import Plan, read_checked, read_plan
+from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
+from tokbin.format.skips import Skip
 from tokbin.read.streams import Positions, Stream
-from tokbin.storage import Location
+from tokbin.storage import Location, concurrently
 
 PAGE = 4096  # ends read at a time
 
@@ -53,10 +56,34 @@ class Shards:
     @cached_property
     def files_fingerprint(self) -> str:
         """What 0.2.0 knows any source by."""
-        hashes = (
-            compress(build.manifest_sha256, build.splits[self.split].documents) for build in self.builds
+        return self._of_hashes(
+            h
+            for build in self.builds
+            for h in compress(build.manifest_sha256, build.splits[self.split].documents)
         )
-        return records.sha256("".join([self.split, *map("".join, hashes)]).encode())[:16]
+
+    @cached_property
+    def rebuilt_fingerprint(self) -> str:
+        """What it would be had 0.2.0 built these same shards. This reads every manifest and skip log."""
+
+        def old_hash(shard: int) -> str:
+            build, index = self.find(shard)
+            manifest = read_manifest(self.source, build, index)
+            files, log = dict(manifest.files), names.log_file(manifest.shard)
+            if log in files:
+                lines = read_checked(self.source / build.name / log, files[log].sha256).splitlines()
+                skips = (Skip(**json.loads(line)).in_words() for line in lines)
+                files[log] = StoredFile.of("".join(map(Skip.log_line, skips)).encode())
+            splits = {name: replace(counts, crcs=None) for name, counts in manifest.splits.items()}
+            fault = manifest.first_fault and manifest.first_fault.in_words()
+            return records.sha256(
+                records.dump(replace(manifest, splits=splits, first_fault=fault, files=files))
+            )
+
+        return self._of_hashes(concurrently(old_hash, self.documents.nonzero()[0].tolist()))
+
+    def _of_hashes(self, hashes: Iterable[str]) -> str:
+        return records.sha256("".join([self.split, *hashes]).encode())[:16]
 
     def find(self, shard: int) -> tuple[PublishedBuild, int]:
         """A shard's build, and its number in that build."""

@@ -95,10 +95,12 @@ class Source:
         """
         return self._shards.fingerprint
 
-    @property
-    def _fingerprints(self) -> tuple[str, str]:
-        """With the one that 0.2.0, which can read it too, would have saved."""
-        return self._shards.fingerprint, self._shards.files_fingerprint
+    def _was_known_as(self, fingerprint: str) -> bool:
+        """Also by 0.2.0, whether that read this very source or had built the same shards itself."""
+        shards = self._shards
+        if fingerprint == shards.fingerprint or fingerprint == shards.files_fingerprint:
+            return True
+        return shards.fingerprint != shards.files_fingerprint and fingerprint == shards.rebuilt_fingerprint
 
     @overload
     def __getitem__(self, where: SupportsIndex) -> int: ...
@@ -272,7 +274,7 @@ def read_source(path: PathLike, split: str = "train", *, mmap: bool = True) -> S
 def _reopen(path: PathLike, name: str, split: str, mmap: bool, fingerprint: str) -> Source:
     source = Source(path, split, mmap=mmap)
     source.name = name
-    if fingerprint not in source._fingerprints:
+    if not source._was_known_as(fingerprint):
         why = "it was overwritten or appended to since it was pickled"
         raise CompatibilityError(
             Code.OTHER_DATA, f"{path} has changed", why, "open it again in every process"

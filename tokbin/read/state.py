@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,10 +72,12 @@ class State:
             }
         )
 
-    def resumed_from(self, saved_dict: Mapping[str, Any], aliases: Mapping[str, str]) -> State:
+    def resumed_from(
+        self, saved_dict: Mapping[str, Any], present_fingerprint: Callable[[SourceState], str]
+    ) -> State:
         """The saved past, then this state's weights and batch size from the saved step on.
 
-        `aliases` gives the present sources' fingerprints by any other that they may have been saved under.
+        `present_fingerprint` gives a saved source's, which an earlier release may have taken otherwise.
         """
         try:
             saved = records.convert(State, dict(saved_dict))
@@ -89,10 +91,7 @@ class State:
                     f"it has {name}={then}, and this loader has {name}={now}", f"use {name}={then}"
                 )
 
-        past = [
-            replace(each, fingerprint=aliases.get(each.fingerprint, each.fingerprint))
-            for each in saved.sources
-        ]
+        past = [replace(each, fingerprint=present_fingerprint(each)) for each in saved.sources]
         entries, new_keys = _match(past, self.sources)
         ahead = [replace(p, weights={new_keys[key]: w for key, w in p.weights.items()}) for p in self.phases]
         in_force = [phase for phase in ahead if phase.step <= saved.step][-1]

@@ -68,9 +68,9 @@ def count(
 
 class CountJob(RecordJob[CountsManifest]):
     def __init__(
-        self, folder: Location, plan: CountPlan, family: Family, limits: LastRun, reporter: Reporter
+        self, folder: Location, plan: CountPlan, family: Family, last_run: LastRun, reporter: Reporter
     ) -> None:
-        super().__init__(folder, plan, limits, reporter)
+        super().__init__(folder, plan, last_run, reporter)
         self._worker = CountWorker(folder, self.reader, family, plan.share)
 
     def worker(self) -> CountWorker:

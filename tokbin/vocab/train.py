@@ -145,7 +145,7 @@ def train_tokenizer(
     # With no inputs named, this goes on from an earlier run, and so with its limits.
     last = LastRun() if paths else LastRun.read(stored.path / plan.name)
     family = _family(plan.family)
-    counted = count(plan, family, stored, limits.over(last), execution, reporter)
+    counted = count(plan, family, stored, limits.next_run(last), execution, reporter)
     merges = learn(Merger(counted.pieces, counted.counts), goal, reporter)
     record = {
         "tokbin": __version__,

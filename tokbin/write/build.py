@@ -118,16 +118,16 @@ def build(
     if split_pattern is not None or special_tokens:
         tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
     source = locate(target)
-    found = Target(source)
+    existing = Target(source)
     request = Request(as_list(inputs), tokenizer, settings, engine, resume, overwrite, append)
-    (plan, is_published, abandoned, issues), loaded = plan_build(found, request, reporter)
+    (plan, is_published, abandoned, issues), loaded = plan_build(existing, request, reporter)
     if is_published or not loaded:
-        return _unchanged(found, plan, reporter)
+        return _unchanged(existing, plan, reporter)
     reporter.note(*loaded.issues, *issues)
     reporter.check_strict()
 
-    last_run = LastRun.read(source / plan.name) if resume else LastRun()
-    job = BuildJob(source, plan, limits.over(last_run), reporter, loaded)
+    last_run = limits.next_run(LastRun.read(source / plan.name) if resume else LastRun())
+    job = BuildJob(source, plan, last_run, reporter, loaded)
     if dry_run:
         return estimate(plan, job.reader, loaded.encoder(), workers or usable_cpus(), reporter.issues)
     with heartbeat(job.folder):
@@ -163,11 +163,11 @@ class BuildJob(RecordJob[ShardManifest]):
         self,
         source: Location,
         plan: Plan,
-        limits: LastRun,
+        last_run: LastRun,
         reporter: Reporter,
         tokenizer: LoadedTokenizer | None = None,
     ) -> None:
-        super().__init__(source.resolved() / plan.name, plan, limits, reporter)
+        super().__init__(source.resolved() / plan.name, plan, last_run, reporter)
         self.source, self._tokenizer = source, tokenizer
         self.plan: Plan = plan
         self._samples = SampleCheck(self.folder, lambda found: self.name_record(found.unit, found.document))
@@ -191,11 +191,14 @@ class BuildJob(RecordJob[ShardManifest]):
 
     def store_plan(self, abandoned: Plan | None = None) -> None:
         """Also finds earlier runs' shards, and takes over those of an abandoned build that still fit."""
-        self.limits.write(self.folder)
+        self.last_run.write(self.folder)
         stage(self.source, self.plan, self.tokenizer.stored_files)
         self.shards = committed_shards(self.folder, ShardManifest)
         # Without this, one bad file found late would cost all the work on the others.
-        if abandoned and abandoned.reader == self.plan.reader:
+        if abandoned and abandoned.reader != self.plan.reader:
+            message = "the stopped build's shards are not kept, since another release of tokbin wrote them"
+            self.reporter.note(Issue(Code.BUILD_CHANGED, "info", message))
+        elif abandoned:
             same_inputs = replace(
                 self.plan, roots=abandoned.roots, files=abandoned.files, appends=abandoned.appends
             )

@@ -37,7 +37,7 @@ R = TypeVar("R", bound=RecordManifest)
 
 FEWEST_RECORDS_FOR_RATIO = 1000
 MOST_INPUTS_TRIED = 8
-SMALL_FILE_BYTES = 256 << 10
+LEAST_MEAN_FILE_BYTES = 256 << 10  # with smaller files, Python's work on each sets the pace
 
 _REMARKS = {
     LONE_SURROGATE: (Code.TEXT_MENDED, "{count:,} lone surrogate(s), which UTF-8 cannot hold, became U+FFFD"),
@@ -85,7 +85,7 @@ class Limits(NamedTuple):
             None if max_record is None else parse_size("--max-record", max_record),
         )
 
-    def over(self, last: LastRun) -> LastRun:
+    def next_run(self, last: LastRun) -> LastRun:
         """A run that starts now, and keeps the last one's limits where none was given."""
         max_skipped = last.max_skipped if self.max_skipped is None else self.max_skipped
         return LastRun(time.time(), max_skipped, self.max_record or last.max_record)
@@ -99,10 +99,10 @@ class Stop(Exception):
 
 
 class RecordJob(Job[R]):
-    def __init__(self, folder: Location, plan: UnitPlan, limits: LastRun, reporter: Reporter) -> None:
-        self.folder, self.plan, self.limits, self.reporter = folder, plan, limits, reporter
+    def __init__(self, folder: Location, plan: UnitPlan, last_run: LastRun, reporter: Reporter) -> None:
+        self.folder, self.plan, self.last_run, self.reporter = folder, plan, last_run, reporter
         self.sizes = [unit.size for unit in plan.units]
-        self.reader = UnitReader.of(plan, limits.max_record)
+        self.reader = UnitReader.of(plan, last_run.max_record)
         self._open: dict[int, Tally] = {}
         self._n_records = self._n_faults = 0  # committed or not
         self._first_fault: tuple[int, Skip] | None = None
@@ -122,7 +122,7 @@ class RecordJob(Job[R]):
         return (
             self.plan.engine.name == "native"
             and not settings.valid  # which hashes each document from Python
-            and sum(file.size for file in files) >= SMALL_FILE_BYTES * len(files)
+            and sum(file.size for file in files) >= LEAST_MEAN_FILE_BYTES * len(files)
             and all(
                 file_types.format_of(file.name, settings) in ("jsonl", "parquet", "arrow") for file in files
             )
@@ -152,13 +152,12 @@ class RecordJob(Job[R]):
                 f"{len(left):,} unit(s) are left, such as {self.name_of(left[0])}",
             )
             raise ExecutionError(Code.UNITS_FAILED, what, why, "run the same command again")
-        total, limit = self._count_committed(), self.limits.max_skipped
+        total, limit = self._count_committed(), self.last_run.max_skipped
         self._check_split_files()
-        if not total.documents + total.dropped:
+        if not total.documents:
+            fate = "are empty or were dropped" if total.dropped else "have an empty text"
             why = (
-                f"all {total.n_records:,} records have an empty text"
-                if total.n_records
-                else "the files hold no records"
+                f"all {total.n_records:,} records {fate}" if total.n_records else "the files hold no records"
             )
             raise DataError(
                 Code.NO_DOCUMENTS, "the input holds no documents", why, "check --from and --field"
@@ -204,7 +203,7 @@ class RecordJob(Job[R]):
 
     def _is_hopeless(self, share_read: float) -> bool:
         """Whether so many records are bad that the rest of the input cannot make up for them."""
-        limit, n_faults, n_records = self.limits.max_skipped, self._n_faults, self._n_records
+        limit, n_faults, n_records = self.last_run.max_skipped, self._n_faults, self._n_records
         if limit == 0:
             return n_faults > 0
         if limit == 1 or share_read >= 1:
@@ -224,7 +223,7 @@ class RecordJob(Job[R]):
         return DataError(
             Code.TOO_MANY_SKIPPED,
             f"{self._n_faults:,} of the {self._n_records:,} records read are unusable, "
-            f"and --max-skipped is {self.limits.max_skipped:g}; nothing was published",
+            f"and --max-skipped is {self.last_run.max_skipped:g}; nothing was published",
             f"{first} is {self._explain(*self._first_fault)}",
             fix,
         )

@@ -10,7 +10,7 @@ from tokbin.format.manifest import Cursor, Manifest
 from tokbin.format.plan import StoredFile
 from tokbin.jobs.execution import Execution
 from tokbin.jobs.job import Job, Report, Worker
-from tokbin.jobs.resume import committed_shards, manifests_in, write_manifest
+from tokbin.jobs.resume import manifests_in, write_manifest
 from tokbin.progress import Reporter
 from tokbin.storage import locate
 
@@ -18,10 +18,12 @@ UNITS = [range(5), range(5, 6), range(6, 14)]
 
 
 class Squares(Job):
+    manifest_type = Manifest
+
     def __init__(self, folder):
         self.folder, self.sizes = folder, list(map(len, UNITS))
         (folder / names.PLAN).write(b"{}")
-        self.shards = committed_shards(folder, Manifest)
+        self.load_shards()
 
     def unit(self, number):
         return UNITS[number]

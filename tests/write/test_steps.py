@@ -28,7 +28,7 @@ path, reporter = locate(sys.argv[1]), Reporter(None)
 """
 PLAN = f"""
 decision, tokenizer = plan_build(Target(path), Request([sys.argv[2]], sys.argv[3], {SMALL}), reporter)
-BuildJob(path, decision.plan, LastRun(), reporter, tokenizer).store_plan()
+BuildJob(path, decision.plan, LastRun(), reporter, tokenizer).store_plan(())
 """
 
 

@@ -63,6 +63,9 @@ class Running:
     workers: Annotated[int | None, Option(metavar="N", help="How many workers. [default: one a CPU]")] = None
     address: Annotated[str | None, Option(metavar="RAY_ADDRESS", help="A running Ray cluster.")] = None
     stall_seconds: Annotated[float, Option(metavar="N", help="Retry a unit that is silent this long.")] = 600
+    task: Annotated[
+        str | None, Option(metavar="I/N", help="Run only share I of N, from 0, as in a job array.")
+    ] = None
 
 
 @dataclass

@@ -56,6 +56,7 @@ def repair_source(
     executor: str = "auto",
     address: str | None = None,
     stall_seconds: float = STALL_SECONDS,
+    task: str | None = None,
 ) -> RepairResult:
     """Make a source's damaged or missing files again from its inputs, as `tokbin build --repair` does.
 
@@ -69,6 +70,7 @@ def repair_source(
         executor: `"threads"` or `"ray"`. `"auto"` takes Ray only if `address` is given.
         address: As for `build`.
         stall_seconds: As for `build`.
+        task: `"I/N"` checks and repairs only that share of the units, as one of a job array.
 
     Raises:
         IntegrityError: A file cannot be made again, as when its input has changed.
@@ -80,7 +82,10 @@ def repair_source(
         ['.../train-00000-00.bin']
     """
     executor = "threads" if executor == "auto" and not address else executor
-    execution, reporter = Execution(executor, workers or None, address, stall_seconds), Reporter(observer)
+    execution, reporter = (
+        Execution(executor, workers or None, address, stall_seconds, task),
+        Reporter(observer),
+    )
     source, repaired = locate(path), []
     for build in read_meta(source).builds:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -68,13 +68,13 @@ class UnitPlan:
     files: list[InputFile]
     units: list[Unit]
 
-    def same_units(self, other: UnitPlan) -> Callable[[int], int | None]:
-        """Gives, for a unit of the other plan, the number of the one here that reads the same bytes."""
+    def same_units(self, other: UnitPlan, among: Iterable[int]) -> Callable[[int], int | None]:
+        """Gives, for a unit of the other plan, the number of the one among these with the same input."""
 
         def content(plan: UnitPlan, unit: Unit) -> object:
             return unit.start, unit.stop, *((plan.path_of(file), *file[2:]) for file in plan.files_of(unit))
 
-        numbers = {content(self, unit): number for number, unit in enumerate(self.units)}
+        numbers = {content(self, self.units[number]): number for number in among}
         return lambda number: numbers.get(content(other, other.units[number]))
 
     @classmethod

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import importlib.util
 import numbers
 import os
 import queue
+import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -42,6 +44,7 @@ class Execution:
     workers: int | None = None
     address: str | None = None
     stall_seconds: float = STALL_SECONDS
+    task: str | None = None  # "I/N": this process is one of a job array, and runs only its share
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
@@ -52,10 +55,25 @@ class Execution:
             raise bad_argument("--stall-seconds", self.stall_seconds, "a positive number")
         if self.address and self.executor == "threads":
             raise bad_argument("--address", self.address, "left out with --executor threads")
+        if self.task is not None:
+            _parse_task(self.task)
+
+    def share(self, sizes: Sequence[int]) -> Collection[int]:
+        """The units to run. Every task deals them alike, largest first to the task that has least so far."""
+        if self.task is None:
+            return range(len(sizes))
+        index, count = _parse_task(self.task)
+        loads, mine = [(0, task) for task in range(min(count, len(sizes)))], set()
+        for unit in sorted(range(len(sizes)), key=lambda unit: -sizes[unit]):
+            load, task = loads[0]
+            heapq.heapreplace(loads, (load + sizes[unit] + 1, task))
+            if task == index:
+                mine.add(unit)
+        return mine
 
     def run(self, job: Job[Any], reporter: Reporter) -> Outcome:
-        """Runs the units that are left, and raises unless all of them finish."""
-        schedule = Schedule(job, reporter)
+        """Runs the units that are left of its share, and raises unless all of them finish."""
+        schedule = Schedule(job, self.share(job.sizes), reporter)
         if not schedule.n_left:
             return Outcome()
         address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
@@ -75,6 +93,13 @@ class Execution:
             Pool(executor, schedule, self.workers, self.stall_seconds).run()
         schedule.check_complete()
         return Outcome("ray" if on_ray else "threads", schedule.busy_seconds, schedule.peak_bytes)
+
+
+def _parse_task(task: object) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", task) if isinstance(task, str) else None
+    if not found or int(found[1]) >= int(found[2]):
+        raise bad_argument("--task", task, "I/N with I from 0 to N - 1, such as 0/8; an array is --array=0-7")
+    return int(found[1]), int(found[2])
 
 
 def wants_ray(job: Job[Any], address: str | None, local_cpus: int, bytes_left: int) -> bool:

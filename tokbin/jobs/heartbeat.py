@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tokbin.errors import StorageError, TokbinError
@@ -20,7 +20,8 @@ FRESH_SECONDS = 60
 
 
 @contextmanager
-def heartbeat(build: Location) -> Iterator[None]:
+def heartbeat(build: Location, is_last: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """The sign is left to go stale unless `is_last` says at the end that no other process shares it."""
     stop = threading.Event()
 
     def beat() -> None:
@@ -42,7 +43,7 @@ def heartbeat(build: Location) -> Iterator[None]:
         stop.set()
         thread.join(2)
         with suppress(TokbinError):
-            build.delete([names.HEARTBEAT])
+            build.delete([names.HEARTBEAT] if is_last() else [])
 
 
 def is_beating(build: Location) -> bool:

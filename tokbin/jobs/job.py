@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,7 @@ from typing import Any, Generic, NamedTuple
 from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import START, Cursor, Tally
 from tokbin.format.plan import InputFile
-from tokbin.jobs.resume import Committed, M, Shards
+from tokbin.jobs.resume import Committed, M, Shards, begun_units, committed_shards
 from tokbin.storage import Location
 
 STOP_SECONDS = 3.0
@@ -72,6 +72,7 @@ class Job(ABC, Generic[M]):
     """The half that stays with the driver."""
 
     folder: Location  # holds the job's plan.json, and must be the same on every node
+    manifest_type: type[M]
     sizes: Sequence[int]  # of each unit, in bytes
     shards: Shards[M]  # those that are committed. Running the job adds to them
     stops_at_first_error = True  # or else the other units are done first
@@ -98,6 +99,16 @@ class Job(ABC, Generic[M]):
     def is_mostly_native(self) -> bool:
         """Whether a worker holds the GIL so little that threads do as well as processes."""
         return False
+
+    def load_shards(self, units: Collection[int] | None = None) -> None:
+        """A task of a job array reads only the manifests of its own units."""
+        self.shards = committed_shards(self.folder, self.manifest_type, units)
+
+    def is_whole(self) -> bool:
+        """After a run: whether this process, or the other tasks of its array, have done every unit."""
+        if self.units_left() and begun_units(self.folder) >= set(range(len(self.sizes))):
+            self.load_shards()
+        return not self.units_left()
 
     def is_done(self, number: int) -> bool:
         return number in self.shards and self.shards[number][-1].manifest.last

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -36,11 +36,10 @@ def manifests_in(shards: Shards[M]) -> list[M]:
     return [shard.manifest for unit in sorted(shards) for shard in shards[unit]]
 
 
-def committed_shards(folder: Location, kind: type[M]) -> Shards[M]:
+def committed_shards(folder: Location, kind: type[M], units: Collection[int] | None = None) -> Shards[M]:
     """Each unit's longest gapless run of manifests whose files have the right size."""
     sizes = {entry.name: entry.size for entry in folder.walk(depth=1)}
-    stems = [name.removesuffix(".json") for name in sizes if name.endswith(".json")]
-    stems = [stem for stem in stems if names.SHARD_PATTERN.fullmatch(stem)]
+    stems = [stem for stem in _manifest_stems(sizes) if units is None or names.unit_of(stem) in units]
 
     def load(stem: str) -> Committed[M] | None:
         path = folder / names.manifest_file(stem)
@@ -64,6 +63,16 @@ def committed_shards(folder: Location, kind: type[M]) -> Shards[M]:
             shards[unit].append(shard)
             cursor = shard.manifest.stop
     return dict(shards)
+
+
+def begun_units(folder: Location) -> set[int]:
+    """Those that have a manifest, by one listing."""
+    return set(map(names.unit_of, _manifest_stems(entry.name for entry in folder.walk(depth=1))))
+
+
+def _manifest_stems(files: Iterable[str]) -> list[str]:
+    stems = (name.removesuffix(".json") for name in files if name.endswith(".json"))
+    return list(filter(names.SHARD_PATTERN.fullmatch, stems))
 
 
 def copy_units(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
+from collections.abc import Collection
 from typing import Any
 
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
@@ -17,7 +18,7 @@ _WORTH_RETRYING = (Code.STORAGE_FAILED, Code.UNITS_FAILED)
 
 
 class Schedule:
-    def __init__(self, job: Job[Any], reporter: Reporter) -> None:
+    def __init__(self, job: Job[Any], units: Collection[int], reporter: Reporter) -> None:
         self.job, self.reporter = job, reporter
         self.peak_bytes = 0
         self.busy_seconds = 0.0  # from the first unit handed out to the latest report
@@ -27,8 +28,10 @@ class Schedule:
         self._failed: dict[int, TokbinError] = {}
         self._failed_in_a_row = 0
         self._first_error: TokbinError | None = None
-        self._waiting = deque(sorted(job.units_left(), key=lambda number: -job.sizes[number]))
-        self._total_bytes = sum(job.sizes)
+        self._waiting = deque(
+            sorted((n for n in job.units_left() if n in units), key=lambda number: -job.sizes[number])
+        )
+        self._total_bytes, self._job_bytes = sum(job.sizes[number] for number in units), sum(job.sizes)
         self.bytes_left = sum(job.sizes[number] for number in self._waiting)
 
     @property
@@ -67,7 +70,7 @@ class Schedule:
             self._open[task.number] = report.done
         if report.error:
             self._retry(task.number, report.error)
-        self.job.watch(task.number, report, 1 - self.bytes_left / max(self._total_bytes, 1))
+        self.job.watch(task.number, report, (self._total_bytes - self.bytes_left) / max(self._job_bytes, 1))
         if not report.error:
             self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
 

@@ -139,13 +139,15 @@ class LocalPath(Location):
     def write_folder(self, files: Mapping[str, bytes]) -> None:
         if os.path.exists(self.path):  # it may be a mount point or somebody's working directory
             super().write_folder(files)
-            return
+            return None
         final = self.resolved().path
         with explained(self):
             staging = _temporary_beside(final)
             try:
                 Location.write_folder(LocalPath(staging), files)
-                os.rename(staging, final)
+                with suppress(OSError):
+                    return os.rename(staging, final)
+                super().write_folder(files)  # another process has made the folder meanwhile
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
 

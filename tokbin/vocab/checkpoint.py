@@ -6,7 +6,7 @@ pieces, each one's count and each one's length; then their bytes.
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -87,24 +87,24 @@ class Checkpoint:
             )
         return wanted
 
-    def begin(self, plan: CountPlan) -> Shards[CountsManifest]:
-        """The units that are counted already. Another plan's are taken over where they fit, and deleted."""
+    def begin(self, plan: CountPlan, units: Collection[int]) -> Shards[CountsManifest]:
+        """Those of these units that are counted already, also by another plan where that fits."""
         folder = self.path / plan.name
         if plan not in self._plans:
             (folder / names.PLAN).write(plan.data)
-        shards = committed_shards(folder, CountsManifest)
-        for other in (each for each in self._plans if each != plan):
-            old = self.path / other.name
-            if plan.counts_like(other):
-                copy_units(old, folder, CountsManifest, plan.same_units(other), shards)
+        shards = committed_shards(folder, CountsManifest, units)
+        for other in self._plans:
+            if other != plan and plan.counts_like(other):
+                copy_units(
+                    self.path / other.name, folder, CountsManifest, plan.same_units(other, units), shards
+                )
+        return {unit: run[:1] for unit, run in shards.items() if _is_whole(run[0].manifest)}
+
+    def delete_others(self, plan: CountPlan) -> None:
+        for old in (self.path / other.name for other in self._plans if other != plan):
             old.delete([entry.name for entry in old.walk() if entry.name != names.PLAN])
             old.delete([names.PLAN])
             old.prune()
-        return {
-            unit: run[:1]
-            for unit, run in shards.items()
-            if unit < len(plan.units) and _is_whole(run[0].manifest)
-        }
 
     def total(
         self, plan: CountPlan, family: Family, shards: Shards[CountsManifest], reporter: Reporter

@@ -46,14 +46,22 @@ def count(
     run: LastRun,
     execution: Execution,
     reporter: Reporter,
-) -> Counted:
-    """Counts the units that the checkpoint lacks, judges the records of all, and adds up their counts."""
+) -> Counted | None:
+    """Counts the units that the checkpoint lacks, judges the records of all, and adds up their counts.
+
+    None if it leaves units to the other tasks of a job array.
+    """
     job = CountJob(stored.path / plan.name, plan, family, run, reporter)
-    job.shards = stored.begin(plan)
+    job.shards = stored.begin(plan, execution.share(job.sizes))
+    if execution.task is None:  # or else other tasks may still be copying from them
+        stored.delete_others(plan)
     _announce(plan, len(job.shards), stored, reporter)
     if job.units_left() or run.max_skipped > LastRun.read(job.folder).max_skipped:
         run.write(job.folder)
     outcome = job.run(execution)
+    if not job.is_whole():
+        return None
+    stored.delete_others(plan)
     total = job.judge()
     reporter.check_strict()
 
@@ -67,6 +75,8 @@ def count(
 
 
 class CountJob(RecordJob[CountsManifest]):
+    manifest_type = CountsManifest
+
     def __init__(
         self, folder: Location, plan: CountPlan, family: Family, last_run: LastRun, reporter: Reporter
     ) -> None:

@@ -19,7 +19,7 @@ def check_free(out: Location, overwrite: bool) -> None:
     elif others := present.difference(_FILES):
         # Another tokenizer's config files would change this one's special tokens.
         why, fix = f"it holds {min(others)}, which is no file of a training", "choose a new or empty folder"
-    elif not overwrite and present and (MAIN_FILE in present or not _was_begun_here(out)):
+    elif not overwrite and present and (MAIN_FILE in present or not was_trained(out)):
         why, fix = (
             f"it holds {MAIN_FILE if MAIN_FILE in present else min(present)} already",
             "pass --overwrite, or choose another folder",
@@ -29,12 +29,15 @@ def check_free(out: Location, overwrite: bool) -> None:
     raise ConfigError(Code.TARGET_EXISTS, f"cannot write the tokenizer to {out}", why, fix)
 
 
-def _was_begun_here(out: Location) -> bool:
-    """Whether its files are those of a training that was stopped while it wrote them."""
+def was_trained(out: Location) -> bool:
+    """Whether its files are those of a training, which may have been stopped while it wrote them."""
     return bool((out / RECORD).stat()) and (out / RECORD).read().startswith(b'{\n "tokbin": ')
 
 
 def publish(out: Location, files: dict[str, bytes], overwrite: bool) -> None:
-    check_free(out, overwrite)  # again, since counting may have taken hours
-    out.delete(reversed(_FILES))
+    """Two tasks of a job array may both come here, so the same files being there already is no obstacle."""
+    held = {entry.name: (out / entry.name).read() for entry in out.walk() if entry.name in _FILES}
+    if not held.items() <= files.items():
+        check_free(out, overwrite)  # again, since counting may have taken hours
+        out.delete(reversed(_FILES))
     out.write_folder({name: files[name] for name in sorted(files, key=_FILES.index)})

@@ -52,6 +52,7 @@ class TrainResult:
         executor: `"threads"` or `"ray"`; None where the checkpoint had all the counts.
         issues: All remarks and warnings.
         seconds: The whole call's time.
+        is_finished: False for a task of a job array that left units to others, and so wrote no tokenizer.
 
     Example:
         >>> tokbin.train_tokenizer("tok", "data/code", 300).n_internal
@@ -68,6 +69,7 @@ class TrainResult:
     executor: str | None
     issues: tuple[Issue, ...]
     seconds: float
+    is_finished: bool = True
 
 
 def train_tokenizer(
@@ -91,6 +93,7 @@ def train_tokenizer(
     max_record: int | str | None = None,
     strict: bool = False,
     observer: Observer | None = None,
+    task: str | None = None,
     **settings: Any,
 ) -> TrainResult:
     """Train a byte-level BPE or Pruned BPE [vocabulary](vocabularies.md). Calling it again resumes.
@@ -115,6 +118,8 @@ def train_tokenizer(
         max_record: As for `build`.
         strict: Fail on a warning, before publishing.
         observer: Called with each `Progress` and `Issue`.
+        task: `"I/N"` counts only that share of the units, as one of a job array. The task that finds them
+            all counted merges, and writes the tokenizer.
         **settings: Those of `build` for reading: `field`, `pattern`, `format`, `separator`, `encoding`,
             `keep_crlf`, `quoting` and `unit_size`.
 
@@ -124,7 +129,10 @@ def train_tokenizer(
         500
     """
     began = time.monotonic()
-    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer, strict)
+    execution, reporter = (
+        Execution(executor, workers, address, stall_seconds, task),
+        Reporter(observer, strict),
+    )
     specials = checked_specials(special_tokens)
     goal = Goal(vocab_size, len(specials), prune, min_exposure, max_growth)
     limits = Limits.given(max_skipped, max_record)
@@ -134,7 +142,7 @@ def train_tokenizer(
         why, fix = "tokbin was installed without it", kernel_fix()
         raise ConfigError(Code.NO_KERNEL, "training a vocabulary needs the kernel", why, fix)
     folder = locate(out)
-    output.check_free(folder, overwrite)
+    output.check_free(folder, overwrite or (task is not None and output.was_trained(folder)))
     stored = Checkpoint(_checkpoint_path(folder, checkpoint))
 
     paths = as_list(inputs)
@@ -146,6 +154,11 @@ def train_tokenizer(
     last = LastRun() if paths else LastRun.read(stored.path / plan.name)
     family = _family(plan.family)
     counted = count(plan, family, stored, limits.next_run(last), execution, reporter)
+    if counted is None:
+        issues, seconds = tuple(reporter.issues), time.monotonic() - began
+        return TrainResult(
+            folder.public, stored.path.public, int(vocab_size), 0, None, 0, 0, None, issues, seconds, False
+        )
     merges = learn(Merger(counted.pieces, counted.counts), goal, reporter)
     record = {
         "tokbin": __version__,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +20,7 @@ from tokbin.jobs.execution import STALL_SECONDS, Execution, Outcome
 from tokbin.jobs.heartbeat import heartbeat
 from tokbin.jobs.job import Report, Task, Worker
 from tokbin.jobs.preflight import check_same
-from tokbin.jobs.resume import committed_shards, copy_units, manifests_in
+from tokbin.jobs.resume import copy_units, manifests_in
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, as_list, locate
 from tokbin.write.publish import first_lost_file, publish, stage
@@ -67,6 +67,7 @@ def build(
     max_record: int | str | None = None,
     strict: bool = False,
     observer: Observer | None = None,
+    task: str | None = None,
     **settings: Any,
 ) -> WriteResult | Estimate:
     """Tokenize files into a source, which appears only once it is whole.
@@ -93,6 +94,8 @@ def build(
         max_record: The size of the longest record that is allowed; by default `"256M"`.
         strict: Fail on a warning, before publishing.
         observer: Called with each `Progress` and `Issue`.
+        task: `"I/N"` runs only that share of the units, as one of a [job array](cluster.md#job-arrays). The
+            task that finds them all done publishes, and the others give the status `"unfinished"`.
         **settings: All that decides the bytes, with the defaults of the flags. For reading: `field`,
             `id_field`, `pattern`, `format`, `separator`, `encoding`, `keep_crlf` and `quoting`. For tokens:
             `bos`, `eos` (`--no-eos` is `eos=False`), `bos_token`, `eos_token`, `parse_special` and
@@ -111,7 +114,10 @@ def build(
         ['train', 'valid']
     """
     began = time.monotonic()
-    execution, reporter = Execution(executor, workers, address, stall_seconds), Reporter(observer, strict)
+    execution, reporter = (
+        Execution(executor, workers, address, stall_seconds, task),
+        Reporter(observer, strict),
+    )
     limits = Limits.given(max_skipped, max_record)
     if append and overwrite:
         raise bad_argument("--append", append, "left out with --overwrite")
@@ -130,17 +136,19 @@ def build(
     job = BuildJob(source, plan, last_run, reporter, loaded)
     if dry_run:
         return estimate(plan, job.reader, loaded.encoder(), workers or usable_cpus(), reporter.issues)
-    with heartbeat(job.folder):
-        job.store_plan(abandoned)
+    with heartbeat(job.folder, lambda: task is None or not job.units_left()):
+        job.store_plan(execution.share(job.sizes), abandoned)
         outcome = job.run(execution)
         ran_until = time.monotonic()
-        job.publish()
+        if is_whole := job.is_whole():
+            job.publish()
     now = time.monotonic()
     return result_of(
         source,
         plan,
         manifests_in(job.shards),
         reporter,
+        is_whole=is_whole,
         changed=True,
         executor=outcome.executor,
         seconds=now - began,
@@ -158,6 +166,8 @@ def _unchanged(target: Target, plan: Plan, reporter: Reporter) -> WriteResult:
 
 class BuildJob(RecordJob[ShardManifest]):
     """After `store_plan`, any process may `open` the build, and then `run` or `publish` it."""
+
+    manifest_type = ShardManifest
 
     def __init__(
         self,
@@ -177,7 +187,7 @@ class BuildJob(RecordJob[ShardManifest]):
         plan = Plan.parse((folder / names.PLAN).read(), folder / names.PLAN)
         plan.check_known(folder)
         job = cls(folder.parent, plan, LastRun.read(folder), reporter)
-        job.shards = committed_shards(folder, ShardManifest)
+        job.load_shards()
         return job
 
     @cached_property
@@ -189,11 +199,11 @@ class BuildJob(RecordJob[ShardManifest]):
         check_same("engine", plan.engine, loaded.engine_version)
         return loaded
 
-    def store_plan(self, abandoned: Plan | None = None) -> None:
-        """Also finds earlier runs' shards, and takes over those of an abandoned build that still fit."""
+    def store_plan(self, units: Collection[int], abandoned: Plan | None = None) -> None:
+        """Also finds these units' shards: those of earlier runs, and an abandoned build's that still fit."""
         self.last_run.write(self.folder)
         stage(self.source, self.plan, self.tokenizer.stored_files)
-        self.shards = committed_shards(self.folder, ShardManifest)
+        self.load_shards(units)
         # Without this, one bad file found late would cost all the work on the others.
         if abandoned and abandoned.reader != self.plan.reader:
             message = "the stopped build's shards are not kept, since another release of tokbin wrote them"
@@ -204,7 +214,9 @@ class BuildJob(RecordJob[ShardManifest]):
             )
             if not changes_since(abandoned, same_inputs):
                 old = self.source / abandoned.name
-                copy_units(old, self.folder, ShardManifest, self.plan.same_units(abandoned), self.shards)
+                copy_units(
+                    old, self.folder, ShardManifest, self.plan.same_units(abandoned, units), self.shards
+                )
         if kept := sum(map(len, self.shards.values())):
             self.reporter.note(
                 Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)

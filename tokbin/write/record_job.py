@@ -101,6 +101,7 @@ class Stop(Exception):
 class RecordJob(Job[R]):
     def __init__(self, folder: Location, plan: UnitPlan, last_run: LastRun, reporter: Reporter) -> None:
         self.folder, self.plan, self.last_run, self.reporter = folder, plan, last_run, reporter
+        self.shards = {}
         self.sizes = [unit.size for unit in plan.units]
         self.reader = UnitReader.of(plan, last_run.max_record)
         self._open: dict[int, Tally] = {}

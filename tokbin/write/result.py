@@ -55,7 +55,8 @@ class WriteResult:
     Attributes:
         path: The source.
         split: The split that was written.
-        status: `"complete"`, or `"complete_with_issues"` if there was a warning.
+        status: `"complete"`, or `"complete_with_issues"` if there was a warning. It is
+            `"unfinished"` for a task of a job array that left units to others, and so did not publish.
         changed: False if the source was already as asked.
         stats: The counts of this build, without those of any that it was appended to.
         issues: All remarks and warnings.
@@ -75,7 +76,7 @@ class WriteResult:
 
     path: Path | str
     split: str
-    status: Literal["complete", "complete_with_issues"]
+    status: Literal["complete", "complete_with_issues", "unfinished"]
     changed: bool
     stats: WriteStats
     issues: tuple[Issue, ...]
@@ -89,7 +90,12 @@ class WriteResult:
 
 
 def result_of(
-    source: Location, plan: Plan, manifests: Sequence[ShardManifest], reporter: Reporter, **run: Any
+    source: Location,
+    plan: Plan,
+    manifests: Sequence[ShardManifest],
+    reporter: Reporter,
+    is_whole: bool = True,
+    **run: Any,
 ) -> WriteResult:
     """`run` has the fields that storage does not tell."""
     total = sum((manifest.tally for manifest in manifests), Tally())
@@ -108,7 +114,7 @@ def result_of(
     return WriteResult(
         path=source.public,
         split=plan.settings.split,
-        status="complete_with_issues" if reporter.warnings else "complete",
+        status="unfinished" if not is_whole else "complete_with_issues" if reporter.warnings else "complete",
         stats=stats,
         issues=tuple(reporter.issues),
         build=plan.name,

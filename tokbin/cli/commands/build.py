@@ -90,16 +90,10 @@ def command(
         if dry_run or append or overwrite:
             raise bad_argument("--repair", repair, "given without --dry-run, --append or --overwrite")
         console.way_on = "run the same command again"
-        mended = tokbin.repair_source(
-            target,
-            chosen,
-            workers=running.workers,
-            observer=console.observe,
-            executor=running.executor,
-            address=running.address,
-            stall_seconds=running.stall_seconds,
-        )
-        console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [f"{target} is whole"])
+        options = {name: value for name, value in vars(running).items() if name != "unit_size"}
+        mended = tokbin.repair_source(target, chosen, **options, observer=console.observe)
+        whole = f"share {running.task} of {target} is whole" if running.task else f"{target} is whole"
+        console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [whole])
         return
     for path, kind, glob in ((from_jsonl, "jsonl", "*.jsonl"), (from_txt, "text", "*.txt")):
         if path:
@@ -144,6 +138,10 @@ def _summary(result: "WriteResult | Estimate") -> list[str]:
         ]
     stats = result.stats
     counts = f"{stats.n_items:,} tokens, {stats.n_docs:,} documents, {stats.n_shards:,} shard(s)"
+    if result.status == "unfinished":
+        return [
+            f"this task's share of {result.path} is done; the task that finds all shares done publishes it"
+        ]
     if not result.changed:
         return [f"{result.path} is up to date; its latest build has {counts}"]
     ran = ", ".join(filter(None, [f"engine {result.engine}", result.executor]))

@@ -71,6 +71,11 @@ def command(
         strict=console.strict,
         observer=console.observe,
     )
+    if not result.is_finished:
+        console.finish(
+            result, ["this task's share is counted; the task that finds all shares counted merges"]
+        )
+        return
     tokens = f"{result.vocab_size:,} tokens"
     if result.min_exposure is not None:
         tokens += f", and {result.n_internal:,} internal ones with an exposure below {result.min_exposure:,}"

@@ -4,9 +4,11 @@ import http.client
 import math
 import random
 import re
+import select
 import socket
 import struct
 import threading
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -36,6 +38,7 @@ class _Rule:
     fault: object
     pattern: str
     times: float
+    until: float
 
 
 class FaultProxy(ThreadingHTTPServer):
@@ -43,15 +46,19 @@ class FaultProxy(ThreadingHTTPServer):
 
     A throttled, 5xx or reset request never reaches the server; one of the other kinds has taken effect.
     The seed fixes the sequence of faults; which request meets which depends on their order of arrival.
+    Every request is held for `delay` seconds. `sent_bytes` and `received_bytes` count the bodies of answers
+    and of requests, and `connections` those that clients opened.
     """
 
     request_queue_size = 256
 
-    def __init__(self, upstream_url, seed=0, rate=0.1):
+    def __init__(self, upstream_url, seed=0, rate=0.1, delay=0.0):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream = urlsplit(upstream_url).netloc
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.rate = rate
+        self.rate, self.delay = rate, delay
+        self.sent_bytes = self.received_bytes = self.connections = 0
+        self.closing = threading.Event()
         self.injected = Counter()
         self.seen = []
         self.rules = []
@@ -63,21 +70,27 @@ class FaultProxy(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
-    def script(self, fault, pattern="", times=math.inf):
+    def script(self, fault, pattern="", times=math.inf, seconds=math.inf):
         """Gives this fault to the next requests whose line matches. The earliest rule that is left wins.
 
-        A fault is one of KINDS, a Refusal, None for no fault, or a function from the Request to one of those.
+        A fault is one of KINDS, "silence" (until the client hangs up), a Refusal, None for no fault,
+        or a function from the Request to one of those. With `seconds`, it is an outage that begins now.
         """
-        self.rules.append(_Rule(fault, pattern, times))
+        self.rules.append(_Rule(fault, pattern, times, time.monotonic() + seconds))
+
+    def count(self, name, amount):
+        with self._lock:
+            setattr(self, name, getattr(self, name) + amount)
 
     def choose(self, request):
         with self._lock:
             self.seen.append(request)
             for rule in self.rules:
-                if rule.times and re.search(rule.pattern, request.line):
+                if rule.times and time.monotonic() < rule.until and re.search(rule.pattern, request.line):
                     rule.times -= 1
                     fault = rule.fault
                     break
@@ -95,6 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.server.count("connections", 1)
         with suppress(ConnectionError, http.client.HTTPException):  # tests kill clients and servers
             super().handle()
 
@@ -106,6 +120,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(length)
         if len(body) < length:
             raise ConnectionAbortedError
+        self.server.count("received_bytes", length)
+        time.sleep(self.server.delay)
         fault = self.server.choose(Request(f"{self.command} {self.path}", self.headers))
         if isinstance(fault, Refusal):
             body = f"<Error><Code>{fault.code}</Code><Message>{fault.message}</Message></Error>".encode()
@@ -113,6 +129,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"" if self.command == "HEAD" else body)
         elif fault == "reset":
             self.reset()
+        elif fault == "silence":
+            while not (self.server.closing.is_set() or select.select([self.connection], [], [], 0.1)[0]):
+                pass
+            self.close_connection = True
         else:
             self.forward(body, fault)
 
@@ -129,7 +149,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.reset()
             return
         self.send_head(answer.status, answer.getheaders(), answer.getheader("Content-Length", len(body)))
-        self.wfile.write(body[: len(body) // 2] if fault else body)
+        body = body[: len(body) // 2] if fault else body
+        self.server.count("sent_bytes", len(body))
+        self.wfile.write(body)
         if fault == "reset-in-body":
             self.reset()
         elif fault:

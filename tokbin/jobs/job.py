@@ -89,6 +89,10 @@ class Job(ABC, Generic[M]):
     def worker(self) -> Worker:
         """A new one for each thread, or one for all actors."""
 
+    def weights(self) -> Sequence[int]:
+        """How long each unit takes, as so many bytes. Units are ordered and dealt to tasks by this."""
+        return self.sizes
+
     def watch(self, number: int, report: Report, share_done: float) -> None:
         """Sees each report, and may raise to stop the job."""
 

@@ -28,9 +28,8 @@ class Schedule:
         self._failed: dict[int, TokbinError] = {}
         self._failed_in_a_row = 0
         self._first_error: TokbinError | None = None
-        self._waiting = deque(
-            sorted((n for n in job.units_left() if n in units), key=lambda number: -job.sizes[number])
-        )
+        weights = job.weights()
+        self._waiting = deque(sorted((n for n in job.units_left() if n in units), key=lambda n: -weights[n]))
         self._total_bytes, self._job_bytes = sum(job.sizes[number] for number in units), sum(job.sizes)
         self.bytes_left = sum(job.sizes[number] for number in self._waiting)
 

@@ -118,6 +118,12 @@ class Code(StrEnum):
     DISK_FULL = "TB-603"
     ACCESS_DENIED = "TB-604"
     NO_SUCH_BUCKET = "TB-605"
+    # 62x: input from the Hub and the web
+    NO_SUCH_DATASET = "TB-621"
+    NO_SUCH_REVISION = "TB-622"
+    GATED_DATASET = "TB-623"
+    SERVER_UNFIT = "TB-624"
+    ONLY_INPUT = "TB-625"
 
 
 class TokbinError(Exception):

@@ -10,7 +10,11 @@ from tokbin.errors import bad_argument
 
 From = Annotated[
     list[str] | None,
-    Option("--from", metavar="PATH", help="A file, folder, glob or s3:// address. Repeatable."),
+    Option(
+        "--from",
+        metavar="PATH",
+        help="A file, folder, glob, or s3://, hf:// or https:// address. Repeatable.",
+    ),
 ]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -21,12 +22,20 @@ from tokbin.storage import Location
 READER_VERSION = 4
 OLDEST_RESUMED = 3
 
+_HUB_COMMIT = re.compile(r"^(hf://datasets/[^/]+/[^/@]+)@[^/]+")
+
 
 class InputFile(NamedTuple):
     root: int  # an index into the plan's roots
     name: str
     size: int
     version: str
+
+
+def identities(roots: list[str], files: Iterable[InputFile]) -> list[tuple[str, tuple[int, str]]]:
+    """Each file's path, size and version. A file on the Hub is the same file in any commit that has it."""
+    folders = [_HUB_COMMIT.sub(r"\1", root).rstrip("/") for root in roots]
+    return [(f"{folders[file.root]}/{file.name}", (file.size, file.version)) for file in files]
 
 
 class Unit(NamedTuple):
@@ -70,12 +79,13 @@ class UnitPlan:
 
     def same_units(self, other: UnitPlan, among: Iterable[int]) -> Callable[[int], int | None]:
         """Gives, for a unit of the other plan, the number of the one among these with the same input."""
+        mine, theirs = (identities(plan.roots, plan.files) for plan in (self, other))
 
-        def content(plan: UnitPlan, unit: Unit) -> object:
-            return unit.start, unit.stop, *((plan.path_of(file), *file[2:]) for file in plan.files_of(unit))
+        def content(files: Sequence[object], unit: Unit) -> object:
+            return unit.start, unit.stop, *files[unit.first_file : unit.first_file + unit.n_files]
 
-        numbers = {content(self, self.units[number]): number for number in among}
-        return lambda number: numbers.get(content(other, other.units[number]))
+        numbers = {content(mine, self.units[number]): number for number in among}
+        return lambda number: numbers.get(content(theirs, other.units[number]))
 
     @classmethod
     def parse(cls, data: bytes, path: Location) -> Self:
@@ -124,16 +134,20 @@ class UnitPlan:
     def input_differences(self, other: UnitPlan) -> list[str]:
         if (self.roots, self.files) == (other.roots, other.files):
             return []
-        mine, theirs = ({plan.path_of(file): file[2:] for file in plan.files} for plan in (self, other))
+        before, now = (identities(plan.roots, plan.files) for plan in (self, other))
+        mine, theirs = dict(before), dict(now)
         found = [
             f"{path} has changed" for path, identity in mine.items() if theirs.get(path, identity) != identity
         ]
         found += [f"{path} is gone" for path in mine if path not in theirs]
         found += [f"{path} is new" for path in theirs if path not in mine]
-        return found or ([] if list(mine) == list(theirs) else ["the inputs are in another order"])
+        return found or ([] if before == now else ["the inputs are in another order"])
 
 
-@stored("settings vocabulary tokenizer_files engine base inputs roots files units appends nonce reader")
+@stored(
+    "settings vocabulary tokenizer_files engine base inputs roots files units appends nonce reader",
+    unless_default="commits",
+)
 @dataclass(frozen=True)
 class Plan(UnitPlan):
     settings: Settings
@@ -148,6 +162,7 @@ class Plan(UnitPlan):
     appends: bool = False  # to the builds in base, which it otherwise replaces
     nonce: str | None = None  # sets apart a build without input files, whose plan does not decide its content
     reader: int = 1  # READER_VERSION when it was planned
+    commits: dict[str, str] | None = None  # that each hf://datasets/OWNER/NAME@REV of the inputs stood for
 
     def __post_init__(self) -> None:
         expected = {names.TOKENIZER, names.TOKENIZER_CONFIG}

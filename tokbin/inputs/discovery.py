@@ -5,9 +5,10 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, cast
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
 from tokbin.format import file_types, names
@@ -15,6 +16,9 @@ from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 from tokbin.inputs.reader import FilePart, read_part
 from tokbin.storage import Entry, Location, PathLike, concurrently, locate
+
+if TYPE_CHECKING:
+    from tokbin.storage.hub import HubPath
 
 _OWN_FILE = re.compile(f"{names.BUILD_PATTERN.pattern}/|{re.escape(names.META)}")
 _PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|tar|tgz|7z)$", re.IGNORECASE)
@@ -54,25 +58,35 @@ class Inputs:
     files: list[InputFile] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)  # left out by --pattern
+    commits: dict[str, str] = field(default_factory=dict)  # as `Plan.commits`
 
     def whole(self, file: InputFile) -> FilePart:
         return FilePart(locate(self.roots[file.root]) / file.name, file.size, file.version, 0, file.size)
 
 
-def discover(paths: Sequence[PathLike], settings: Settings, target: Location | None) -> Inputs:
-    """Inputs keep the order given, and the files of each are sorted by path."""
+def discover(
+    paths: Sequence[PathLike],
+    settings: Settings,
+    target: Location | None,
+    commits: Mapping[str, str] | None = None,
+) -> Inputs:
+    """Inputs keep the order given, and the files of each are sorted by path.
+
+    A branch on the Hub is read at the commit that `commits` has for it, or else at its latest.
+    """
     if settings.format not in (None, *file_types.FORMATS.values()):
         raise bad_argument(
             "--format", settings.format, "one of " + ", ".join(dict.fromkeys(file_types.FORMATS.values()))
         )
-    inputs = Inputs()
+    inputs = Inputs(commits=dict(commits or {}))
     left_out: dict[str, list[str]] = defaultdict(list)
     seen: set[str] = set()
     roots: dict[str, int] = {}
     inside_target = f"{target.resolved()}/" if target else None
     wanted = matches_pattern(settings.pattern) if settings.pattern else None
 
-    for path, listing in zip(paths, concurrently(listing_of, paths), strict=True):
+    pinned = [hub.pinned(inputs.commits) if (hub := on_hub(path)) else path for path in paths]
+    for path, listing in zip(paths, concurrently(listing_of, pinned), strict=True):
         root = str(listing.root)
         found_any = False
         visible = [] if listing.is_file else [each for each in listing.entries if not _is_hidden(each.name)]
@@ -97,7 +111,7 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
                 inputs.files.append(InputFile(number, entry.name, entry.size, entry.version))
         if not found_any:
             raise _no_input(path, listing)
-        inputs.given.append(listing.given)
+        inputs.given.append(str(on_hub(path) or listing.given))
 
     inputs.roots, inputs.unmatched = list(roots), left_out.get(_UNMATCHED, [])
     for reason, files in left_out.items():
@@ -108,6 +122,10 @@ def discover(paths: Sequence[PathLike], settings: Settings, target: Location | N
         )
     inputs.issues += _warnings(inputs.files, settings)
     return inputs
+
+
+def on_hub(path: PathLike) -> HubPath | None:
+    return cast("HubPath", locate(path)) if str(path).lower().startswith("hf://") else None
 
 
 def _reason_to_leave_out(

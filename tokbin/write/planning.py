@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from tokbin.errors import Code, Issue, ResumeError, bad_argument
 from tokbin.format import names
 from tokbin.format.inventory import read_tokenizer_file
-from tokbin.format.plan import InputFile, Plan, read_plan
+from tokbin.format.plan import InputFile, Plan, identities, read_plan
 from tokbin.format.settings import Settings, flag
-from tokbin.inputs.discovery import Inputs, discover
+from tokbin.inputs.discovery import Inputs, discover, on_hub
 from tokbin.inputs.units import plan_units, unit_size_for
 from tokbin.progress import Reporter
 from tokbin.storage import Location, PathLike, locate
@@ -76,7 +76,7 @@ def plan_build(
     if tokenizer is None:
         raise bad_argument("--tokenizer", None, "a tokenizer.json, its folder or a Hub id")
 
-    found = discover(inputs, settings, source)
+    found = discover(inputs, settings, source, _pinned_commits(target, inputs, settings, reporter))
     reporter.note(*found.issues)
     held = target.plans_of(settings.split) if appends else []
     found = _only_new(found, held) if held else found
@@ -91,6 +91,7 @@ def plan_build(
         files=found.files,
         units=plan_units(found.files, unit_size, settings),
         appends=appends,
+        commits=found.commits or None,
     )
     return target.decide(
         wanted, resume=request.resume, overwrite=request.overwrite, replacing=replacing
@@ -112,6 +113,21 @@ def stored_tokenizer(source: Location, plan: Plan) -> TokenizerFiles:
     )
 
 
+def _pinned_commits(
+    target: Target, inputs: Sequence[PathLike], settings: Settings, reporter: Reporter
+) -> dict[str, str] | None:
+    """Those of the unfinished build that this command began, whether it stopped or other tasks run it."""
+    given = [str(hub) for hub in map(on_hub, inputs) if hub]
+    for plan in target.unfinished:
+        is_same = plan.settings == replace(settings, unit_size=settings.unit_size or plan.settings.unit_size)
+        if plan.commits and is_same and list(filter(on_hub, plan.inputs)) == given:
+            listed = ", ".join(f"{branch} at {commit[:10]}" for branch, commit in plan.commits.items())
+            message = f"reading {listed}, as the unfinished build does; `tokbin clean` discards that build"
+            reporter.note(Issue(Code.RESUMED, "info", message))
+            return plan.commits
+    return None
+
+
 def _inherited(held: Settings, given: Mapping[str, Any]) -> Settings:
     held = replace(held, **{name: getattr(Settings, name) for name in _NOT_INHERITED})
     if given.get("split") == names.HOLDOUT_SPLIT:
@@ -129,25 +145,32 @@ def _only_new(found: Inputs, plans: list[Plan]) -> Inputs:
     if any(plan.nonce for plan in plans):
         why = "the split was migrated or written from Python, so it is not known which files it holds"
         raise _refusal(why, "build the new files as a source of their own, and mix the two")
-    held = {plan.path_of(file): file for plan in plans for file in plan.files}
-    listed = {f"{found.roots[file.root].rstrip('/')}/{file.name}": file for file in found.files}
+    held = {path: file for plan in plans for path, file in _by_path(plan.roots, plan.files)}
+    listed = _by_path(found.roots, found.files)
+    paths = {path for path, _ in listed}
     # Links are resolved only for the files that a plain comparison leaves over, since it is slow.
-    unlisted = {str(locate(path).resolved()): file for path, file in held.items() if path not in listed}
+    unlisted = {str(locate(path).resolved()): file for path, file in held.items() if path not in paths}
     lookalikes = {sign: path for path, file in unlisted.items() for sign in _signs(file)}
     copies = {tuple(_signs(file)): path for path, file in held.items() if file.size}
+    # There the version is a hash of the content, and a file that moved still exists in the old commit.
+    contents = {file.version: path for path, file in held.items() if file.size and path.startswith("hf://")}
     new = []
-    for path, file in listed.items():
+    for path, file in listed:
         if old := held.get(path) or (unlisted.get(str(locate(path).resolved())) if unlisted else None):
             if old[2:] != file[2:]:
                 raise _refusal(f"{path} has changed since the source took it", "put it back, or leave it out")
             continue
-        if twin := copies.get(tuple(_signs(file))):
+        if twin := copies.get(tuple(_signs(file))) or contents.get(file.version):
             raise _refusal(f"{path} seems to be {twin}, copied or moved", "leave it out")
         for sign in _signs(file):
-            if (twin := lookalikes.get(sign)) and not locate(twin).stat():
+            if (twin := lookalikes.get(sign)) and not on_hub(twin) and not locate(twin).stat():
                 raise _refusal(f"{path} seems to be {twin}, moved", "move it back, or leave it out")
         new.append(file)
     return replace(found, files=new)
+
+
+def _by_path(roots: list[str], files: list[InputFile]) -> list[tuple[str, InputFile]]:
+    return [(path, file) for (path, _), file in zip(identities(roots, files), files, strict=True)]
 
 
 def _signs(file: InputFile) -> list[tuple[int, str]]:

@@ -13,13 +13,14 @@ CMAKE := $(ARM)/host/cmake/data/bin/cmake
 # The newest Python for which Ray has wheels.
 NEWEST := 3.14
 NEWEST_PYTHON ?= $(abspath .tools/python-$(NEWEST))/bin/python
+OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 SECONDS ?= 60
 FUZZ := build/fuzz
 FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.cpp))
 FUZZ_CXX := clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
 FUZZ_SOURCES := $(filter-out %/binding.cpp %/binding_training.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
 
-.PHONY: demo test test-tokenizers-1 test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format docs lock
+.PHONY: demo test test-tokenizers-1 test-oldest-ray test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format docs lock
 
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -31,6 +32,12 @@ test: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed $(VENV)/readers/insta
 test-tokenizers-1: $(VENV)/dev-installed $(VENV)/tokenizers-1/installed
 	PYTHONPATH=$(VENV)/tokenizers-1 $(BIN)/python -c 'import tokenizers as t; assert t.__version__ >= "1"'
 	PYTHONPATH=$(VENV)/tokenizers-1 $(BIN)/python -m pytest tests/tokenizer $(ARGS)
+
+# The tests that are left out do not touch Ray.
+test-oldest-ray: OLDEST = PYTHONPATH=$(abspath $(VENV)/ray-$(OLDEST_RAY)) $(BIN)/python
+test-oldest-ray: $(VENV)/dev-installed $(VENV)/ray-$(OLDEST_RAY)/installed
+	$(OLDEST) -c 'import ray; assert ray.__version__ in ("$(OLDEST_RAY)", "$(OLDEST_RAY).0"), ray.__version__'
+	$(OLDEST) -m pytest tests/cluster/test_files.py tests/cluster/test_private_ray.py -k 'not cfn_lint and not buckets_key' $(ARGS)
 
 # Every code point under every family, and forty times the seeds.
 test-long: $(VENV)/dev-installed
@@ -106,6 +113,11 @@ $(VENV)/dev-installed: requirements-dev.txt constraints.txt $(VENV)/installed
 # The venv has tokenizers 0.23, the oracle. Some tests put this folder before it on the path.
 $(VENV)/tokenizers-1/installed: | $(BIN)/python
 	$(UNPINNED) --no-deps --target $(@D) 'tokenizers==1.0.0'
+	@touch $@
+
+# The oldest Ray that pyproject.toml allows, which borrows its dependencies from the venv.
+$(VENV)/ray-$(OLDEST_RAY)/installed: | $(BIN)/python
+	$(UNPINNED) --no-deps --target $(@D) 'ray==$(OLDEST_RAY)'
 	@touch $@
 
 # Other trainers' own readers, which the export tests use.

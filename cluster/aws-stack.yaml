@@ -10,6 +10,14 @@ Parameters:
     Type: String
     Description: The addresses that may reach the nodes by ssh, such as 203.0.113.7/32
     AllowedPattern: '[0-9.]+/[0-9]+'
+  KmsKey:
+    Type: String
+    Description: The ARN of the bucket's key, if the bucket uses SSE-KMS with a key of your own. An alias will not do
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+)?"
+
+Conditions:
+  HasKmsKey: {Fn::Not: [{Fn::Equals: [{Ref: KmsKey}, ""]}]}
 
 Resources:
   BucketAccess:
@@ -24,6 +32,25 @@ Resources:
           - Effect: Allow
             Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
             Resource: {Fn::Sub: "arn:${AWS::Partition}:s3:::${Bucket}/*"}
+
+  KeyAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasKmsKey
+    Properties:
+      Roles: [{Ref: HeadRole}, {Ref: WorkerRole}]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [kms:Decrypt, kms:GenerateDataKey]  # an upload in parts needs both
+            Resource: {Ref: KmsKey}
+            Condition:
+              StringEquals:
+                kms:ViaService: {Fn::Sub: "s3.${AWS::Region}.amazonaws.com"}
+              StringLike:
+                kms:EncryptionContext:aws:s3:arn:  # the bucket where it has a Bucket Key, and otherwise the object
+                  - {Fn::Sub: "arn:${AWS::Partition}:s3:::${Bucket}"}
+                  - {Fn::Sub: "arn:${AWS::Partition}:s3:::${Bucket}/*"}
 
   WorkerRole:
     Type: AWS::IAM::Role

@@ -1,7 +1,6 @@
 # A head that only drives, and spot workers that come and go with --workers. See docs/cluster.md.
 # Deploy aws-stack.yaml first. Run `ray up cluster/aws.yaml` from the root of the checkout.
 cluster_name: tokbin  # the stack lets the head manage instances of this name only
-auth_mode: token
 max_workers: 16  # nodes, of 32 CPUs each: the bound on cost
 upscaling_speed: 16  # all at once, since a build lasts minutes
 idle_timeout_minutes: 2
@@ -50,6 +49,8 @@ file_mounts:
   ~/tokbin-src/README.md: README.md
   ~/tokbin-src/constraints.txt: constraints.txt
   ~/tokbin-src/pyproject.toml: pyproject.toml
+  # Make it first: RAY_AUTH_MODE=token ray get-auth-token --generate. Older Rays do not send it unless it is named.
+  ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: [__pycache__, "*.so"]
 
 # Each list is given, since Ray's defaults install a nightly Ray and open the dashboard to all.
@@ -66,8 +67,8 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_AUTH_MODE=token ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n 65536; RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -2,7 +2,6 @@
 # Each needs sshd, rsync, a C++17 compiler, and the same Python, 3.11 to 3.14, with its headers and venv.
 # Run `ray up cluster/hosts.yaml` from the root of the checkout.
 cluster_name: tokbin-hosts
-auth_mode: token
 
 provider:
   type: local
@@ -23,6 +22,8 @@ file_mounts:
   ~/tokbin-src/README.md: README.md
   ~/tokbin-src/constraints.txt: constraints.txt
   ~/tokbin-src/pyproject.toml: pyproject.toml
+  # Make it first: RAY_AUTH_MODE=token ray get-auth-token --generate. Older Rays do not send it unless it is named.
+  ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: [__pycache__, "*.so"]
 
 setup_commands:
@@ -32,8 +33,8 @@ setup_commands:
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n hard; ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n hard; RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n hard; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n hard; RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

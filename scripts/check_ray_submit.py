@@ -6,43 +6,30 @@ Needs Linux, root, sshd, ssh and rsync. The node installs from the folder WHEELS
 is empty. All else runs in namespaces of its own, where port 22 is free and no other host or Ray can be seen.
 """
 
-import fcntl
 import getpass
 import os
 import shlex
 import shutil
-import socket
-import struct
 import subprocess
 import sys
-import tempfile
 import time
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import yaml
 
 from benchmarks.harness import ROOT, loopback
+from scripts.namespace import BIN, alone, run_alone, work_folder
 
-BIN = Path(sys.executable).parent
 INPUTS = ROOT / "examples/data/prose"
-SIOCSIFFLAGS, IFF_UP_AND_RUNNING = 0x8914, 0x41
 
 
 def main() -> None:
-    if os.geteuid() != 0:
-        sys.exit("run this as root: it makes namespaces and starts an sshd")
-    if missing := [name for name in ("unshare", "sshd", "ssh", "rsync") if not shutil.which(name)]:
-        sys.exit(f"not on PATH: {', '.join(missing)}")
-    with tempfile.TemporaryDirectory(prefix="tb-", dir="/tmp") as work:  # short, for Ray's socket paths
+    with work_folder("sshd", "ssh", "rsync") as work:
         wheels = Path(sys.argv[1] if sys.argv[1:] else f"{work}/wheels").resolve()
         if not any(wheels.glob("*.whl")):
             download(wheels)
-        alone = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
-        again = [sys.executable, "-m", __spec__.name, "--inside", work, str(wheels)]
-        sys.exit(subprocess.call([*alone, *again], cwd=ROOT))
+        run_alone(__spec__.name, work, wheels)
 
 
 def download(wheels: Path) -> None:
@@ -54,21 +41,12 @@ def download(wheels: Path) -> None:
 
 
 def inside(work: Path, wheels: Path) -> None:
-    assert os.getpid() == 1, "--inside is for the script's own use"
-    with socket.socket() as control:
-        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP_AND_RUNNING))
-    run("mount", "-t", "tmpfs", "tmpfs", "/run")  # seen in this namespace only
-    Path("/run/sshd").mkdir(mode=0o755)
-    os.environ.clear()
-    os.environ.update(account(work / "user"), PATH=f"{BIN}:/usr/sbin:/usr/bin:/sbin:/bin", LANG="C.UTF-8")
-    node = account(work / "node") | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
-    try:
+    with alone():
+        Path("/run/sshd").mkdir(mode=0o755)
+        os.environ.update(account(work / "user"))
+        node = account(work / "node") | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
         start_sshd(work, node | {"PYTHON": os.path.realpath(sys.executable)})
         check(work, loopback_copy(work))
-    finally:
-        for process in psutil.Process().children(recursive=True):  # Ray's daemons have become our children
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
 
 
 def account(folder: Path) -> dict[str, str]:
@@ -109,6 +87,8 @@ def loopback_copy(work: Path) -> Path:
 
 
 def check(work: Path, config: Path) -> None:
+    os.environ["RAY_AUTH_MODE"] = "token"
+    subprocess.run([BIN / "ray", "get-auth-token", "--generate"], stdout=subprocess.DEVNULL, check=True)
     run(BIN / "ray", "up", "--yes", "--no-config-cache", config)
     submit = [BIN / "ray", "submit", "--no-config-cache", config, "cluster/tokbin_build.py", "--"]
     tokenizer = next(ROOT.glob("tests/data/schema-2/corpus/code/*/tokenizer"))

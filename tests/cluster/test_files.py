@@ -1,5 +1,6 @@
 """The cluster files as Ray sees them, with its defaults merged in."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -14,6 +15,9 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from support import ROOT
 
 STACK = ROOT / "cluster/aws-stack.yaml"
+TOKEN = "~/.ray/auth_token"
+SSH_FROM = "203.0.113.7/32"
+ACCOUNTS = itertools.count(10**11)
 
 
 def merged(name):
@@ -35,7 +39,7 @@ def test_rays_validator_accepts_the_file(config):
 
 def test_the_dashboard_is_closed_and_calls_need_a_token(config):
     assert re.findall(r"--dashboard-host=(\S+)", commands(config)) == ["127.0.0.1"]
-    assert config["auth_mode"] == "token"
+    assert re.findall(r"(\S+) ray start", commands(config)) == ["RAY_AUTH_MODE=token"] * 2
 
 
 def test_the_file_holds_no_keys(config):
@@ -59,7 +63,7 @@ def test_the_mounts_hold_what_an_install_needs_and_no_more(config):
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     needed = [*settings["tool"]["scikit-build"]["wheel"]["packages"], settings["project"]["readme"]]
     needed += ["pyproject.toml", "CMakeLists.txt", "LICENSE", "constraints.txt", "cluster/install.sh"]
-    assert config["file_mounts"] == {f"~/tokbin-src/{path}": path for path in needed}
+    assert config["file_mounts"] == {f"~/tokbin-src/{path}": path for path in needed} | {TOKEN: TOKEN}
     assert all((ROOT / path).exists() for path in needed)
 
 
@@ -96,18 +100,60 @@ def test_the_roles_reach_one_bucket_and_the_head_manages_this_cluster_only():
     assert set(re.findall(r'/ray-cluster-name": "(.*?)"', autoscaler)) == {merged("aws.yaml")["cluster_name"]}
 
 
-def test_rays_aws_bootstrap_takes_the_stacks_roles_and_opens_nothing(moto, monkeypatch):
+@pytest.fixture
+def deploy(moto, monkeypatch):
+    """Deploys the stack, each time to another account, since its names are fixed. Gives a session there."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
+    role = f"arn:aws:iam::{next(ACCOUNTS)}:role/admin"
+    keys = boto3.Session().client("sts").assume_role(RoleArn=role, RoleSessionName="test")["Credentials"]
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", keys["AccessKeyId"])
+
+    def call(**values):
+        values |= {"Bucket": "my-bucket", "SshFrom": SSH_FROM}
+        session = boto3.Session()
+        session.client("cloudformation").create_stack(
+            StackName="tokbin",
+            TemplateBody=STACK.read_text(),
+            Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
+            Capabilities=["CAPABILITY_NAMED_IAM"],
+        )
+        return session
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "key", ["", "arn:aws:kms:us-east-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab"]
+)
+def test_both_roles_may_use_the_buckets_key_through_s3_for_that_bucket_only(deploy, key):
+    iam = deploy(KmsKey=key).client("iam")
+    allowed = {
+        "Effect": "Allow",
+        "Action": ["kms:Decrypt", "kms:GenerateDataKey"],
+        "Resource": key,
+        "Condition": {
+            "StringEquals": {"kms:ViaService": "s3.us-east-1.amazonaws.com"},
+            "StringLike": {
+                "kms:EncryptionContext:aws:s3:arn": ["arn:aws:s3:::my-bucket", "arn:aws:s3:::my-bucket/*"]
+            },
+        },
+    }
+    granted = [
+        statement
+        for role in iam.list_roles()["Roles"]
+        for policy in iam.list_attached_role_policies(RoleName=role["RoleName"])["AttachedPolicies"]
+        for statement in iam.get_policy_version(PolicyArn=policy["PolicyArn"], VersionId="v1")[
+            "PolicyVersion"
+        ]["Document"]["Statement"]
+        if "kms:" in str(statement)
+    ]
+    assert granted == ([allowed] * 2 if key else [])
+
+
+def test_rays_aws_bootstrap_takes_the_stacks_roles_and_opens_nothing(deploy):
     from ray.autoscaler._private.aws.config import bootstrap_aws
 
-    monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
-    session = boto3.Session()
-    values = {"Bucket": "my-bucket", "SshFrom": "203.0.113.7/32"}
-    session.client("cloudformation").create_stack(
-        StackName="tokbin",
-        TemplateBody=STACK.read_text(),
-        Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in values.items()],
-        Capabilities=["CAPABILITY_NAMED_IAM"],
-    )
+    session = deploy()
     config = bootstrap_aws(merged("aws.yaml"))
 
     nodes = [kind["node_config"] for kind in config["available_node_types"].values()]
@@ -122,4 +168,4 @@ def test_rays_aws_bootstrap_takes_the_stacks_roles_and_opens_nothing(moto, monke
         ways_in = [
             (rule["ToPort"], ips["CidrIp"]) for rule in group["IpPermissions"] for ips in rule["IpRanges"]
         ]
-        assert ways_in == [(22, values["SshFrom"])]
+        assert ways_in == [(22, SSH_FROM)]

@@ -13,5 +13,6 @@ TOKBIN_REQUIRE_KERNEL=1 "$venv/bin/python" -m pip install --quiet --disable-pip-
     --constraint "$checkout/constraints.txt" "${checkout}[build]" 'ray[default]'
 
 # Ray reads ~/.bashrc before each command, and `ray submit` runs whichever `python` it then finds.
+# shellcheck disable=SC2016
 line='export PATH="$HOME/tokbin-venv/bin:$PATH"'
 grep -qsxF "$line" ~/.bashrc || printf '\n%s\n' "$line" >> ~/.bashrc

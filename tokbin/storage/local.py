@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
 import io
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from tokbin.errors import Code, MissingFileError, StorageError
 from tokbin.storage.base import Entry, Location, PendingFile, changed_while_read
 
 PENDING_SUFFIX = ".tokbin-tmp"
+LOCK_SECONDS = 5.0  # a lock is held for a read and a rename. After this long its holder is taken for dead
 
 
 @contextmanager
@@ -130,11 +131,25 @@ class LocalPath(Location):
         return _PendingLocalFile(self.path)
 
     def swap(self, data: bytes, token: str | None) -> bool:
-        with explained(self), _locked(self.path + ".lock"):
-            if (self.read_versioned()[1] if self.stat() else None) != token:
-                return False
-            self.write(data)
-            return True
+        """`flock` is missing on Lustre, and locks one node only on GPFS. Renames are atomic on them all.
+
+        The lock is a folder that holds its holder's new content. Renaming that onto this file both writes
+        and unlocks. So a holder whose lock was broken has nothing left to write, however late it wakes.
+        """
+        folder, name = os.path.split(self.path)
+        lock = os.path.join(folder, f".{name}.lock{PENDING_SUFFIX}")
+        was_broken = False
+        with explained(self):
+            while True:
+                with suppress(FileNotFoundError), _locked(lock, data) as new:
+                    now, version = self.read_versioned() if self.stat() else (None, None)
+                    if version != token:
+                        return was_broken and now == data  # NFS can repeat a rename, and fail the second
+                    os.replace(new, self.path)
+                    break
+                was_broken = True
+            _sync(folder or os.curdir)
+        return True
 
     def write_folder(self, files: Mapping[str, bytes]) -> None:
         if os.path.exists(self.path):  # it may be a mount point or somebody's working directory
@@ -224,19 +239,39 @@ def _temporary_beside(path: str) -> str:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[None]:
-    """The kernel drops the lock when its holder dies, so a left-over file blocks nobody."""
-    _make_folder(os.path.dirname(os.path.abspath(path)))
-    while True:
-        with open(path, "ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if os.fstat(file.fileno()).st_nlink:  # otherwise the last holder has just removed it
-                try:
-                    yield
-                finally:
-                    with suppress(FileNotFoundError):
-                        os.unlink(path)
-                return
+def _locked(lock: str, data: bytes) -> Iterator[str]:
+    """Gives the path of a file in the lock that holds `data`. `clean` takes it for any unfinished write."""
+    ours, name = _temporary_beside(lock), os.urandom(8).hex() + PENDING_SUFFIX
+    try:
+        (LocalPath(ours) / name).write(data)
+        with suppress(OSError):  # whoever may write here must be able to break it
+            shutil.copymode(os.path.dirname(ours), ours)
+        first_seen: dict[str, float] = {}  # by our own clock, since the nodes' clocks may differ
+        while not _renamed(ours, lock):
+            for holder in _scan(lock):
+                if time.monotonic() - first_seen.setdefault(holder.name, time.monotonic()) > LOCK_SECONDS:
+                    LocalPath(lock).delete([holder.name])
+            with suppress(OSError):
+                os.rmdir(lock)  # only if it is empty. Not every file system renames onto an empty folder
+            time.sleep(0.01)
+        yield os.path.join(lock, name)
+    finally:
+        for folder in (ours, lock):
+            with suppress(OSError):
+                os.unlink(os.path.join(folder, name))
+            with suppress(OSError):
+                os.rmdir(folder)
+
+
+def _renamed(folder: str, target: str) -> bool:
+    """False if the target is a folder with something in it."""
+    try:
+        os.rename(folder, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
 
 
 class _PinnedFile(io.FileIO):

@@ -11,6 +11,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from benchmarks import corpus
+from benchmarks.cluster.s3 import outages, s3
 from benchmarks.harness import MB, ROOT, WORK, BenchmarkError, loopback, machine, say
 from benchmarks.harness.processes import run
 from benchmarks.harness.rounds import interleave, ratio, summary
@@ -84,7 +85,7 @@ def chaos(arguments: argparse.Namespace, scratch: Path, _: str) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (actors, driver, chaos)}
+    sections = {section.__name__: section for section in (actors, driver, chaos, s3, outages)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
     parser.add_argument(
         "sections", nargs="*", metavar="SECTION", help=f"{', '.join(sections)}; all by default"

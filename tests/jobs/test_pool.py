@@ -1,6 +1,7 @@
 """The pool's decisions, on real threads with faults put into the real worker."""
 
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -15,6 +16,11 @@ from tokbin.write.build import BuildWorker
 
 SMALL = {"unit_size": "4K", "shard_size": "1K", "executor": "threads"}
 FLAKY = StorageError(Code.STORAGE_FAILED, "cannot use it", "the store answered 500", "try again")
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(schedule, "PAUSE_SECONDS", (0.001,) * 3)
 
 
 @pytest.fixture
@@ -133,3 +139,16 @@ def test_one_sick_worker_does_not_fail_the_build(tmp_path, data, tiny, undisturb
     monkeypatch.setattr(BuildWorker, "run", run)
     tokbin.build(tmp_path / "out", data, tiny, workers=3, **SMALL)
     assert shard_hashes(tmp_path / "out") == undisturbed
+
+
+def test_a_unit_is_tried_again_only_after_a_pause(tmp_path, data, tiny, meddle, monkeypatch):
+    monkeypatch.setattr(schedule, "PAUSE_SECONDS", (0.1,) * 3)
+    began_failing = []
+
+    def fail_for_a_moment(*_):
+        began_failing.append(time.monotonic())
+        if time.monotonic() < began_failing[0] + 0.25:
+            raise FLAKY
+
+    meddle(fail_for_a_moment)
+    assert tokbin.build(tmp_path / "out", data / "a.jsonl", tiny, executor="threads").stats.n_docs == 120

@@ -3,15 +3,17 @@
 import json
 import logging
 import pickle
+import ssl
+import subprocess
 import sys
 import traceback
 
 import pytest
-from fault_proxy import Refusal
+from fault_proxy import FaultProxy, Refusal
 from support import documents, expected_ids, fails, free_port, upload
 
 import tokbin
-from tokbin import ConfigError, StorageError
+from tokbin import ConfigError, StorageError, TokbinError
 from tokbin.errors import Code
 from tokbin.storage import locate
 
@@ -72,12 +74,11 @@ def test_credentials_that_cannot_be_had(bucket, proxy, cli, data, tiny, tmp_path
         ("ENDPOINT_URL", "ftp://127.0.0.1:1", Code.BAD_ARGUMENT, "ftp://127.0.0.1:1"),
         ("ENDPOINT_URL", f"http://me:a/@{SECRET}@127.0.0.1:CLOSED", Code.STORAGE_FAILED, "Could not connect"),
         ("REGION", "us east", Code.BAD_ARGUMENT, "us east"),
-        ("MAX_ATTEMPTS", "many", Code.BAD_ARGUMENT, "many"),
     ],
 )
 def test_a_bad_setting_is_named(bucket, proxy, cli, data, tiny, monkeypatch, name, value, code, fragment):
     proxy.script(Refusal(403, "AccessDenied"))
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
+    monkeypatch.setenv("TOKBIN_RETRY_SECONDS", "0.1")
     monkeypatch.setenv(f"AWS_{name}", value.replace("CLOSED", str(free_port())))
     error = refusal_of(cli, f"{bucket}/out", "--from", data, "--tokenizer", tiny)
     assert error["code"] == code
@@ -156,3 +157,47 @@ def test_a_secret_in_an_address_is_refused_and_not_repeated(form):
     with fails(ConfigError, Code.BAD_ARGUMENT, "b/k") as caught:
         locate(form.format(SECRET))
     assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "fragment"),
+    [
+        (Refusal(403, "AccessDenied"), "is denied"),
+        (Refusal(403, "InvalidObjectState"), "is archived"),
+        (Refusal(403, "RequestTimeTooSkewed"), "clock"),
+        (Refusal(400, "KMS.DisabledException"), "KMS key"),
+        (Refusal(403, "AccessDenied", "is not authorized to perform: kms:Decrypt"), "KMS key"),
+        (Refusal(400, "AuthorizationHeaderMalformed"), "another region"),
+    ],
+)
+def test_what_cannot_heal_stops_a_build_at_once(bucket, proxy, data, tiny, tmp_path, refusal, fragment):
+    upload(data, f"{bucket}/in")
+    proxy.script(refusal, "^GET .*/a.jsonl")
+    with pytest.raises(TokbinError, match=fragment) as caught:
+        tokbin.build(tmp_path / "out", f"{bucket}/in/a.jsonl", tiny)
+    assert "network" not in str(caught.value) and proxy.injected.total() == 2  # signed, and unsigned
+
+
+def test_an_endpoint_that_has_never_answered_is_spoken_of_at_once(monkeypatch, caplog):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint := f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("TOKBIN_RETRY_SECONDS", "1")
+    with fails(StorageError, Code.STORAGE_FAILED, "Could not connect"):
+        tokbin.read_source("s3://bucket/out")
+    assert f"{endpoint}, which has not answered yet, so check its address" in caplog.text
+
+
+def test_over_tls_a_certificate_is_checked_and_a_body_is_not_hashed(bucket, moto, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context, proxy = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), FaultProxy(moto, rate=0)
+    context.load_cert_chain(certificate, key)
+    proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
+    with proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url.replace("http", "https"))
+        with fails(ConfigError, Code.BAD_ARGUMENT, "certificate", "AWS_CA_BUNDLE"):
+            locate(f"{bucket}/a").write(b"")
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+        locate(f"{bucket}/a").write(data := bytes(range(256)) * 40_000)
+        assert {seen.headers["X-Amz-Content-SHA256"] for seen in proxy.seen} == {"UNSIGNED-PAYLOAD"}
+        assert locate(f"{bucket}/a").read() == data

@@ -7,7 +7,7 @@ import sys
 import tokbin.storage.s3
 import tokbin.write.build
 from tokbin.storage.local import _PendingLocalFile
-from tokbin.storage.s3_files import Upload
+from tokbin.storage.s3_upload import Upload
 
 root, data, tokenizer = sys.argv[1:]
 

@@ -13,7 +13,7 @@ from tokbin.version import __version__
 
 EXTRAS = {
     "build": ("ray", "pyarrow", "tokenizers", "huggingface_hub", "isal"),
-    "s3": ("boto3", "smart_open"),
+    "s3": ("boto3",),
     "torch": ("torch",),
 }
 

@@ -37,10 +37,11 @@ class Folder:
         if is_finished and not overwrite:
             raise self._occupied("it holds a finished export", "pass --overwrite, or choose another folder")
         listed = {*self._listed(FINISHED), *self._listed(UNFINISHED)}
-        self._earlier, others = [], []
+        self._earlier: dict[str, int] = {}  # with their sizes
+        self._is_finished, self._keeps_staging, others = is_finished, False, []
         for entry in path.walk():
             if entry.name in listed:
-                self._earlier.append(entry.name)
+                self._earlier[entry.name] = entry.size
             elif entry.name.endswith(suffixes):
                 why = f"it holds {entry.name}, which no export wrote and a trainer could take for data"
                 raise self._occupied(why, "choose another folder, or move that file away")
@@ -59,7 +60,8 @@ class Folder:
 
     def __exit__(self, *_: object) -> None:
         with suppress(TokbinError):  # the next export clears it, and this must not hide the first error
-            self._staging.delete_all()
+            if not self._keeps_staging:
+                self._staging.delete_all()
 
     def write(self, name: str, chunks: Iterable[bytes | memoryview], expected_size: int = 0) -> None:
         staged, size = self._staging / str(len(self._staged)), 0
@@ -83,20 +85,50 @@ class Folder:
         return True
 
     def publish(self, summary: dict[str, object]) -> list[str]:
+        """No storage can replace many files at once, so a finished export is first copied, to be put back."""
         files = list(self._staged)
+        saved = self._save_earlier() if self._is_finished else {}
+        touched = {FINISHED}
+
+        def place(name: str) -> None:
+            touched.add(name)
+            (self._path / name).copy_from(*self._staged[name])
+
         (self._path / UNFINISHED).write(records.dump({"files": [*self._earlier, *files]}))
-        self._path.delete([FINISHED])
-        self._path.delete(self._earlier)
         try:
-            concurrently(lambda name: (self._path / name).copy_from(*self._staged[name]), files)
+            self._path.delete([FINISHED])
+            concurrently(place, files)
+            touched.update(self._earlier)
+            self._path.delete(self._earlier.keys() - files)
             (self._path / FINISHED).write(records.dump({**summary, "files": files}))
         except BaseException:
+            self._keeps_staging = bool(saved)  # until they are back, it holds the only copies
             with suppress(TokbinError):
-                self._path.delete([FINISHED])
-                self._path.delete(files)
+                self._undo(touched, saved)
+                self._keeps_staging = False
             raise
         self._path.delete([UNFINISHED])
         return files
+
+    def _save_earlier(self) -> dict[str, tuple[Location, int]]:
+        """By hard links on a disk, and on the server in a store."""
+        sizes = {**self._earlier, FINISHED: len((self._path / FINISHED).read())}
+        saved = {
+            name: (self._staging / f"earlier/{name}.saved", size) for name, size in sizes.items()
+        }  # under names that no trainer reads
+        concurrently(lambda name: saved[name][0].copy_from(self._path / name, sizes[name]), saved)
+        return saved
+
+    def _undo(self, touched: set[str], saved: dict[str, tuple[Location, int]]) -> None:
+        def put_back(name: str) -> None:
+            (self._path / name).copy_from(*saved[name])
+
+        self._path.delete([FINISHED])
+        self._path.delete(touched - saved.keys())
+        if saved:
+            concurrently(put_back, touched & saved.keys() - {FINISHED})
+            put_back(FINISHED)
+            self._path.delete([UNFINISHED])
 
     def _listed(self, name: str) -> list[str]:
         try:

@@ -16,9 +16,11 @@ from tokbin.inputs.columns import Columns, compressed_whole, damage_explained
 from tokbin.inputs.content import HEAD_BYTES, check_head
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart, Records
 from tokbin.inputs.streams import decompressed, stream_of
+from tokbin.storage.ranged import expect
 
 _FILE_MAGIC = b"ARROW1"
 _STREAM_MAGIC = b"\xff\xff\xff\xff"
+_SMALL_BATCH_BYTES = 8 << 20  # from a remote file, it is fetched whole rather than column by column
 _LARGEST_READ = 32 << 20
 # From Arrow's File.fbs.
 _BLOCK = np.dtype([("start", "<i8"), ("head", "<i4"), ("padding", "<i4"), ("body", "<i8")])
@@ -42,12 +44,16 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
 
 
 def _read_file(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
+    expect(stored, [])  # the footer is read in a few jumps, with no stream to follow
     schema = pa.ipc.open_file(stored).schema
     columns = Columns(schema, part, settings)
     wanted = sorted({schema.get_field_index(keys[0]) for keys in columns.paths})
     file = pa.ipc.open_file(stored, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted))
     blocks, place = _blocks(stored, part.size), 0
-    for number in np.flatnonzero((blocks["start"] >= part.start) & (blocks["start"] < part.stop)).tolist():
+    owned = np.flatnonzero((blocks["start"] >= part.start) & (blocks["start"] < part.stop))
+    most = part.size if len(wanted) == len(schema) else _SMALL_BATCH_BYTES
+    expect(stored, ((at, at + head + body) for at, head, _, body in blocks[owned].tolist() if body <= most))
+    for number in owned.tolist():
         rows, (start, _, _, size) = file.get_batch(number), blocks[number].tolist()
         for made in columns.batches(rows, place):
             made.position = start + size * (made.end - place) // max(len(rows), 1)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import BinaryIO
 
@@ -17,6 +19,7 @@ from tokbin.inputs.columns import MOST_ROWS, Columns, compressed_whole, damage_e
 from tokbin.inputs.content import HEAD_BYTES, check_head
 from tokbin.inputs.reader import FilePart, Records
 from tokbin.inputs.streams import decompressed
+from tokbin.storage.ranged import expect
 
 PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
 # A file begins and ends with PAR1. Before the end come the footer's closing zero and its length.
@@ -32,6 +35,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
         if stream is not stored:
             raise compressed_whole(part, "Parquet")
     with damage_explained(part, "Parquet"):
+        expect(stored, [])  # the footer is read in a few jumps, with no stream to follow
         file = pq.ParquetFile(
             stored, buffer_size=PAGE_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
@@ -40,6 +44,8 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
         columns = Columns(file.schema_arrow, part, settings)
         leaves = list(dict.fromkeys(map(".".join, columns.paths)))
         sizes = _owned_groups(file.metadata, part)
+        ends = zip(sizes, accumulate(sizes.values()), strict=True)
+        expect(stored, _column_ranges(file, part.size, [g for g, end in ends if end > part.done], leaves))
         place, n_rows = 0, max(sum(sizes.values()), 1)
         for group, size in sizes.items():
             end = place + size
@@ -57,6 +63,40 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
                         f"row group {group} does not hold the number of rows that it states"
                     )
             place = end
+
+
+def _column_ranges(
+    file: pq.ParquetFile, size: int, groups: Iterable[int], leaves: list[str]
+) -> Iterator[tuple[int, int]]:
+    """Found by watching pyarrow begin to read each: asked for a damaged column's offset, it aborts."""
+    watched = _Watched(size)
+    dry_run = pq.ParquetFile(watched, metadata=file.metadata, pre_buffer=False).reader
+    wanted = [
+        number
+        for number, path in enumerate(file.reader.column_paths)
+        if any(".".join(path[: depth + 1]) in leaves for depth in range(len(path)))
+    ]
+    for group in groups:
+        for column in wanted:
+            with suppress(pa.ArrowException, OSError):
+                dry_run.read_row_group(group, [column], use_threads=False)
+    yield from watched.ranges
+
+
+class _Watched(io.RawIOBase):
+    """A file that notes what is asked of it, and gives nothing."""
+
+    def __init__(self, size: int) -> None:
+        self.ranges: list[tuple[int, int]] = []
+        self._size, self._position = size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        self.ranges.append((self._position, self._position + size))
+        return b""
 
 
 def _check_not_joined(stored: BinaryIO, file: pq.ParquetFile, part: FilePart) -> None:

@@ -7,6 +7,7 @@ last manifest, the job's owner publishes the result.
 
 from __future__ import annotations
 
+import queue
 import re
 import resource
 import sys
@@ -23,7 +24,7 @@ from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import START, Cursor, Tally
 from tokbin.format.plan import InputFile
 from tokbin.jobs.resume import Committed, M, Shards, begun_units, committed_shards
-from tokbin.storage import Location
+from tokbin.storage import Location, retry
 
 STOP_SECONDS = 3.0
 
@@ -48,6 +49,7 @@ class Report:
     notes: list[Any] = field(default_factory=list)  # for `Job.watch`
     error: TokbinError | None = None
     peak_bytes: int = 0
+    waiting: dict[str, str] = field(default_factory=dict)  # if any, the report tells only of an outage
 
     @property
     def is_final(self) -> bool:
@@ -131,21 +133,38 @@ class Runner:
         self._n_running = 0
 
     def run(self, task: Task, report_seconds: float) -> Iterator[Report]:
-        """Progress is thinned out, and a failure becomes the last report."""
+        """Progress is thinned out, a failure becomes the last report, and a wait for storage is reported."""
+        reports: queue.SimpleQueue[Report | None] = queue.SimpleQueue()
+
+        def work() -> None:
+            try:
+                if not self._stopping.is_set():
+                    for report in self._reports(task, report_seconds):
+                        reports.put(report)
+            except Exception as error:
+                reports.put(Report(error=as_tokbin_error(error)))
+            finally:
+                self._count(-1)
+                reports.put(None)
+
         self._count(1)
-        try:
-            if not self._stopping.is_set():
-                yield from self._reports(task, report_seconds)
-        except Exception as error:
-            yield Report(error=as_tokbin_error(error))
-        finally:
-            self._count(-1)
+        threading.Thread(target=work, name="tokbin-unit", daemon=True).start()
+        while True:
+            try:
+                if (report := reports.get(timeout=report_seconds)) is None:
+                    return
+                yield report
+            except queue.Empty:
+                if waiting := retry.waiting():
+                    yield Report(waiting=waiting)
 
     def stop(self, seconds: float) -> None:
-        """Waits that long at most for the open shards to be abandoned."""
+        """Waits that long at most for the open shards to be abandoned, and hardly at all in an outage."""
         self._stopping.set()
         with self._changed:
-            self._changed.wait_for(lambda: not self._n_running, seconds)
+            self._changed.wait_for(
+                lambda: not self._n_running, min(seconds, 0.5) if retry.waiting() else seconds
+            )
 
     def _reports(self, task: Task, report_seconds: float) -> Iterator[Report]:
         due, had_fault = time.monotonic() + report_seconds, False

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
 from tokbin.jobs.job import Report, Task
 from tokbin.jobs.schedule import Schedule
+from tokbin.storage import retry
 
 REPORTS_A_SECOND = 200  # from all workers together, however many
 REVIEW_SECONDS = 0.5
@@ -75,7 +76,8 @@ class Pool:
                 if time.monotonic() >= self._review_at:
                     self._review()
                 self._hand_out()
-                for event in self._executor.events(REVIEW_SECONDS) if self._schedule.n_left else ():
+                timeout = min(self._schedule.pause_left or REVIEW_SECONDS, REVIEW_SECONDS)
+                for event in self._executor.events(timeout) if self._schedule.n_left else ():
                     self._on_report(event) if event.task else self._on_start(event)
         finally:
             self._executor.cancel([worker for worker, slot in self._ready.items() if slot.tasks])
@@ -125,6 +127,10 @@ class Pool:
             self._give_up(worker, report.error)
             return
         slot.heard_at[task.number] = time.monotonic()
+        if report.waiting:  # it has not stalled, and the wait has a deadline of its own
+            for service, remark in report.waiting.items():
+                retry.say(service, remark)
+            return
         if slot.working_on == task.number and (report.is_flushing or report.is_final):
             slot.working_on = None
         if report.is_final:

@@ -10,8 +10,10 @@ from typing import Any
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
 from tokbin.jobs.job import Job, Report, Task
 from tokbin.progress import Reporter
+from tokbin.storage.retry import retry_seconds
 
 MOST_ATTEMPTS = 4
+PAUSE_SECONDS = (1, 4, 16)  # after storage has failed a unit once, twice and three times
 FAILED_UNITS_THAT_MEAN_AN_OUTAGE = 20  # in a row, with no shard committed between them
 # Any other failure would only happen again.
 _WORTH_RETRYING = (Code.STORAGE_FAILED, Code.UNITS_FAILED)
@@ -27,6 +29,7 @@ class Schedule:
         self._attempts: Counter[int] = Counter()
         self._failed: dict[int, TokbinError] = {}
         self._failed_in_a_row = 0
+        self._paused_until = 0.0
         self._first_error: TokbinError | None = None
         weights = job.weights()
         self._waiting = deque(sorted((n for n in job.units_left() if n in units), key=lambda n: -weights[n]))
@@ -45,9 +48,13 @@ class Schedule:
     def next_is_retry(self) -> bool:
         return self._waiting[0] in self._attempts
 
+    @property
+    def pause_left(self) -> float:
+        return max(self._paused_until - time.monotonic(), 0.0)
+
     def take(self) -> Task | None:
         """The largest unit that is waiting, moved past the shards that it has committed."""
-        if not self._waiting:
+        if not self._waiting or self.pause_left:
             return None
         if self._started_at is None:
             self._started_at = time.monotonic()
@@ -101,6 +108,10 @@ class Schedule:
                 self.check_complete()
         else:
             self._waiting.appendleft(unit)
+            # All units pause, as all would meet the same storage. Once pauses have not helped, none does.
+            if error.code == Code.STORAGE_FAILED and not self._failed_in_a_row:
+                pause = min(PAUSE_SECONDS[self._attempts[unit] - 1], retry_seconds() / 30)
+                self._paused_until = max(self._paused_until, time.monotonic() + pause)
             message = f"trying {self._name(unit)} again: {error.what}: {error.why}"
             self.reporter.note(Issue(Code.UNIT_RETRIED, "info", message))
 

@@ -29,6 +29,7 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 10.0
 BLIP_SECONDS = 2.0  # failures that pass sooner are not worth a word
 SILENT_SECONDS = 5.0  # after which a try without an answer is spoken of
 REMIND_SECONDS = 60.0
+FORGET_SECONDS = 60.0
 POLL_SECONDS = 0.2  # how soon a thread that waits notices Ctrl+C
 
 log = logging.getLogger("tokbin")
@@ -99,16 +100,16 @@ class Retry:
 
     def _try(self, call: Callable[[], Any], health: _Health) -> Any:
         began, answers = time.monotonic(), _on_spare_thread(call)
-        # What is begun after Ctrl+C is tidying up, which gets a fair chance while the service seems well.
-        patience = SILENT_SECONDS if health.failing_since is None and _is_interrupted() else POLL_SECONDS
         while True:
             try:
                 result, error = answers.get(timeout=POLL_SECONDS)
             except queue.Empty:
                 now = time.monotonic()
-                if now - began >= patience and _is_interrupted():
+                is_silent = now - max(began, health.answered_at) > SILENT_SECONDS
+                # While the service seems well, a try may go on after Ctrl+C: it may be tidying up or saving.
+                if (is_silent or health.failing_since is not None) and _is_interrupted():
                     raise _Abandoned from None
-                if now - max(began, health.answered_at) > SILENT_SECONDS:
+                if is_silent:
                     self._say_waiting(health, "it does not answer", min(began, health.failing_since or now))
                 continue
             except KeyboardInterrupt:
@@ -172,7 +173,7 @@ class _Health:
     def fail(self, began: float) -> float:
         """Gives the start of the outage. One that nobody has met for a while is taken to have ended."""
         since = self.failing_since
-        if since is None or began - self.failed_at > 3 * LONGEST_PAUSE_SECONDS:
+        if since is None or began - self.failed_at > FORGET_SECONDS:
             since = max(began, self.answered_at)
         self.failing_since, self.failed_at = since, time.monotonic()
         return since

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, TypeVar, cast
 
 from botocore.exceptions import ClientError
-from urllib3.exceptions import HTTPError
 
-from tokbin.errors import MissingFileError, bad_argument
+from tokbin.errors import MissingFileError, ResumeError, bad_argument
+from tokbin.storage import ranged
 from tokbin.storage.base import (
     CONCURRENT_CALLS,
+    COPY_BYTES,
     Entry,
     Location,
     PendingFile,
@@ -24,12 +24,13 @@ from tokbin.storage.base import (
     concurrently,
     without_password,
 )
-from tokbin.storage.s3_client import NETWORK_ERRORS, Store, error_code, explained
-from tokbin.storage.s3_files import ObjectReader, Upload, body
+from tokbin.storage.s3_client import Store
+from tokbin.storage.s3_errors import UNSUPPORTED, error_code, explained
+from tokbin.storage.s3_upload import Target, Upload
 
-BODY_ATTEMPTS = 6
+T = TypeVar("T")
+
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-_CONDITION_REFUSED = ("NotImplemented", "501", "NotSupported", "InvalidArgument", "InvalidRequest", "400")
 
 
 @dataclass(frozen=True)
@@ -72,93 +73,85 @@ class S3Path(Location):
         return self
 
     def stat(self) -> Entry | None:
-        if self.key:
-            with suppress(MissingFileError), explained(self):
-                try:
-                    head = self._read("head_object")
-                except ClientError as error:
-                    if error_code(error) in ("400", "403"):
-                        # A HEAD's answer has no body to name the cause; a GET's has.
-                        self._read("get_object", Range="bytes=0-0")["Body"].close()
-                    raise
-                return Entry(self.name, head["ContentLength"], head["ETag"], head["LastModified"].timestamp())
-        return None
+        return self._persist(self._stat) if self.key else None
 
     def walk(self, prefix: str = "", depth: int | None = None) -> Iterator[Entry]:
-        with explained(self):
-            most_slashes = None if depth is None else self._prefix.count("/") + depth - 1
-            for item in list_objects(self._list, self._prefix + prefix, most_slashes):
-                name = item["Key"][len(self._prefix) :]
-                yield Entry(name, item["Size"], item["ETag"], item["LastModified"].timestamp())
+        most_slashes = None if depth is None else self._prefix.count("/") + depth - 1
+        for item in list_objects(self._list, self._prefix + prefix, most_slashes):
+            name = item["Key"][len(self._prefix) :]
+            yield Entry(name, item["Size"], item["ETag"], item["LastModified"].timestamp())
 
     def folders(self) -> list[str]:
-        with explained(self):
-            return sorted(folder[len(self._prefix) : -1] for folder in list_folders(self._list, self._prefix))
+        return sorted(folder[len(self._prefix) : -1] for folder in list_folders(self._list, self._prefix))
 
     def read_versioned(self) -> tuple[bytes, str]:
-        with explained(self):
-            data, answer = self._get()
+        data, answer = self._get()
         return data, answer["ETag"]
 
     def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
-        with explained(self):
-            try:
-                data, answer = self._get(Range=f"bytes={start}-{stop - 1}")
-            except ClientError as error:
-                if error_code(error) != "InvalidRange":
-                    raise
-                return b"", self._read("head_object")["ContentLength"]
+        data, answer = self._get(Range=f"bytes={start}-{stop - 1}")
         if "ContentRange" not in answer:  # HTTP lets a server send it all instead
-            return data[start:stop], len(data)
+            return data[start:stop], answer["ContentLength"]
         return data, int(answer["ContentRange"].rpartition("/")[2])
 
     def open(self, size: int, version: str) -> BinaryIO:
-        return io.BufferedReader(ObjectReader(self, size, partial(self._get_pinned, version)))
+        return ranged.open_ranged(self, size, partial(self._fetch, version), self.store.retry)
 
     def create(self, expected_size: int = 0) -> PendingFile:
-        with explained(self):
-            return Upload(self.store.client, self.bucket, self.key, expected_size)
+        return Upload(self._target, expected_size)
 
     def swap(self, data: bytes, token: str | None) -> bool:
-        # Looking first is all the guard there is on a store that refuses or ignores conditions.
-        if ((now := self.stat()) and now.version) != token:
-            return False
         condition = {"IfNoneMatch": "*"} if token is None else {"IfMatch": token}
-        with explained(self):
-            try:
-                self.store.client.put_object(**self._object, **body(data), **condition)
-            except ClientError as error:
-                if error_code(error) in _LOST_THE_RACE:
-                    # After a lost answer, boto3's next try loses the race to its own first.
-                    was_retried = error.response["ResponseMetadata"].get("RetryAttempts")
-                    return bool(was_retried and self.stat() and self.read() == data)
-                if error_code(error) not in _CONDITION_REFUSED:
-                    raise
-                self.write(data)
-        return True
+        n_sent = 0
+
+        def attempt() -> bool:
+            nonlocal n_sent
+            may_have_written = n_sent > 0
+            # Looking first is all the guard there is on a store that refuses or ignores conditions.
+            if ((now := self._stat()) and now.version) == token:
+                n_sent += 1
+                try:
+                    self._target.put(data, **condition)
+                    return True
+                except ClientError as error:
+                    if error_code(error) in UNSUPPORTED:
+                        self._target.put(data)
+                        return True
+                    if error_code(error) not in _LOST_THE_RACE:
+                        raise
+            # After a lost answer, the next try loses the race to its own first.
+            return bool(may_have_written and self._stat() and self._read("get_object")["Body"].read() == data)
+
+        return self._persist(attempt)
 
     def copy_from(self, other: Location, size: int) -> None:
-        if not (isinstance(other, S3Path) and other.store == self.store):
+        is_here = isinstance(other, S3Path) and other.store == self.store
+        if not (is_here and self._target.copy(cast(S3Path, other)._object, size)):
             super().copy_from(other, size)
-            return
-        with explained(self):
-            self.store.client.copy(other._object, self.bucket, self.key)
 
     def delete(self, names: Iterable[str]) -> None:
+        def delete_one(path: S3Path) -> None:
+            with suppress(MissingFileError):  # GCS says so, where S3 says nothing
+                path._persist(lambda: self.store.client.delete_object(**path._object))
+
         # One call a key: the bulk call needs a checksum header on which compatible stores disagree.
-        with explained(self):
-            concurrently(lambda name: self.store.client.delete_object(**(self / name)._object), names)
+        concurrently(delete_one, (self / name for name in names))
 
     def discard_pending(self) -> int:
-        with explained(self):
+        def list_uploads() -> list[Item]:
             paginator = self.store.client.get_paginator("list_multipart_uploads")
             pages = paginator.paginate(Bucket=self.bucket, Prefix=self._prefix)
-            uploads = [item for page in pages for item in page.get("Uploads", ())]
-        for upload in uploads:
-            with explained(self), suppress(self.store.client.exceptions.NoSuchUpload):
+            return [item for page in pages for item in page.get("Uploads", ())]
+
+        def abort(upload: Item) -> None:
+            with suppress(self.store.client.exceptions.NoSuchUpload):
                 self.store.client.abort_multipart_upload(
                     Bucket=self.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                 )
+
+        uploads = self._persist(list_uploads)
+        for upload in uploads:
+            self._persist(partial(abort, upload))
         return len(uploads)
 
     @property
@@ -169,39 +162,77 @@ class S3Path(Location):
     def _object(self) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.key}
 
-    def _read(self, call: str, **arguments: str) -> dict[str, Any]:
-        """boto3 reads the body of a GET's refusal outside its retries, and lets urllib3's error through."""
-        read = partial(self.store.read, call, **self._object | arguments)
-        for _ in range(BODY_ATTEMPTS - 1):
-            with suppress(HTTPError):
-                return read()
-        return read()
+    @property
+    def _target(self) -> Target:
+        return Target(self.store, self.bucket, self.key)
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        return self.store.persist(self, attempt)
 
     def _list(self, **arguments: str) -> dict[str, Any]:
-        return self.store.read("list_objects_v2", Bucket=self.bucket, **arguments)
+        return self._persist(lambda: self.store.read("list_objects_v2", Bucket=self.bucket, **arguments))
 
     def _get(self, **arguments: str) -> tuple[bytes, dict[str, Any]]:
-        """boto3 retries a request, but not a body that breaks off."""
-        attempts_left = BODY_ATTEMPTS
-        while True:
-            answer = self._read("get_object", **arguments)
-            try:
-                return answer["Body"].read(), answer
-            except NETWORK_ERRORS:
-                if not (attempts_left := attempts_left - 1):
-                    raise
+        """A body that breaks off is taken up from there, or begun anew if the object has been replaced."""
+        chunks: list[bytes] = []
+        answer: dict[str, Any] = {}
 
-    def _get_pinned(self, version: str, **arguments: str) -> dict[str, Any]:
+        def attempt() -> None:
+            nonlocal answer
+            if chunks:
+                first = int(answer.get("ContentRange", "bytes 0-").split()[-1].partition("-")[0])
+                start, stop = first + sum(map(len, chunks)), first + answer["ContentLength"]
+                with suppress(ResumeError):
+                    return chunks.extend(self._fetch(answer["ETag"], start, stop))
+                chunks.clear()
+            try:
+                answer = self._read("get_object", **arguments)
+            except ClientError as error:
+                if error_code(error) != "InvalidRange":
+                    raise
+                answer = self._read("head_object")
+                return None
+            return chunks.extend(answer["Body"].iter_chunks(COPY_BYTES))
+
+        self._persist(attempt)
+        return b"".join(chunks), answer
+
+    # Each of the rest is one try.
+
+    def _read(self, call: str, **arguments: str) -> dict[str, Any]:
+        return self.store.read(call, **self._object | arguments)
+
+    def _stat(self) -> Entry | None:
         try:
-            answer = self._read("get_object", IfMatch=version, **arguments)
+            head = self._read("head_object")
         except ClientError as error:
-            if error_code(error) in ("PreconditionFailed", "InvalidRange"):
-                raise changed_while_read(self) from None
+            if error_code(error) in ("404", "NoSuchKey"):
+                return None
+            if error_code(error) in ("400", "403"):
+                # A HEAD's answer has no body to name the cause; a GET's has.
+                try:
+                    self._read("get_object", Range="bytes=0-0")["Body"].close()
+                except self.store.client.exceptions.NoSuchKey:
+                    return None
             raise
-        if answer.get("ETag", version).strip('"') != version.strip('"'):  # the store ignores IfMatch
-            answer["Body"].close()
-            raise changed_while_read(self)
-        return answer
+        return Entry(self.name, head["ContentLength"], head["ETag"], head["LastModified"].timestamp())
+
+    def _fetch(self, version: str, start: int, stop: int) -> Iterator[bytes]:
+        with explained(self):
+            try:
+                answer = self._read("get_object", IfMatch=version, Range=f"bytes={start}-{stop - 1}")
+            except ClientError as error:
+                if error_code(error) in ("PreconditionFailed", "InvalidRange"):
+                    raise changed_while_read(self) from None
+                raise
+            with closing(answer["Body"]) as body:
+                if answer.get("ETag", version).strip('"') != version.strip('"'):  # the store ignores IfMatch
+                    raise changed_while_read(self)
+                at = start if "ContentRange" in answer else 0  # HTTP lets a server send it all instead
+                for chunk in body.iter_chunks(ranged.CHUNK_BYTES):
+                    yield chunk[max(start - at, 0) : max(stop - at, 0)]
+                    if (at := at + len(chunk)) > stop:
+                        return
 
 
 # Listing. One prefix's pages come one after another, so a big listing goes by its folders at once.

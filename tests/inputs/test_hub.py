@@ -162,7 +162,7 @@ def test_a_parquet_file_costs_one_request_that_the_hub_counts(hub, out, tiny):
     assert tokbin.read_source(out).n_docs == 4000
     counts = hub.counts()
     assert (counts["api"], counts["file"]) == (2, 2)
-    assert counts["cdn"] < 50  # for 100 row groups
+    assert counts["cdn"] <= 2 * 8  # two units, of 50 row groups each
 
 
 def test_an_expired_signature_is_renewed(hub, out, tiny, texts):

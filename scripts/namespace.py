@@ -1,4 +1,4 @@
-"""Runs a check in namespaces of its own, so that its daemons see no other host or process, and end with it."""
+"""Runs a check in namespaces of its own, so that its daemons see nothing else and end with it."""
 
 import fcntl
 import os

@@ -6,6 +6,7 @@ from tokbin.errors import Code
 from tokbin.format.manifest import Cursor
 from tokbin.format.plan import InputFile, Unit
 from tokbin.format.settings import Settings
+from tokbin.inputs import small_files
 from tokbin.storage import locate
 from tokbin.write import reading
 
@@ -13,8 +14,8 @@ from tokbin.write import reading
 @pytest.fixture
 def files(tmp_path, bucket, monkeypatch):
     """Two groups of them, with some too large to be fetched whole."""
-    monkeypatch.setattr(reading, "CONCURRENT_CALLS", 4)
-    monkeypatch.setattr(reading, "SMALL_FILE_BYTES", 2000)
+    monkeypatch.setattr(small_files, "CONCURRENT_CALLS", 4)
+    monkeypatch.setattr(small_files, "SMALL_OBJECT_BYTES", 2000)
     texts = [make_texts(40 if number % 3 == 2 else 2, seed=number) for number in range(7)]
     for number, own in enumerate(texts):
         write_jsonl(tmp_path / f"{number}.jsonl{'.gz' * (number == 3)}", own)
@@ -28,7 +29,7 @@ def read(bucket, listed, start):
     reader = reading.UnitReader([locate(bucket)], Settings(), 1 << 20)
     unit = reading.UnitFiles(Unit(0, len(listed), 0, sum(file.size for file in listed)), listed)
     return [
-        (batch.file, batch.texts.at(index).decode())
+        (batch.files[index], batch.texts.at(index).decode())
         for batch, _ in reader.batches(unit, start)
         for index in range(len(batch.texts))
     ]

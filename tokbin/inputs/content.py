@@ -6,14 +6,14 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from tokbin.errors import Code, DataError
-from tokbin.format import file_types
 from tokbin.format.settings import Settings
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart
-from tokbin.inputs.streams import chunks_of, decompressed, stream_of
+from tokbin.inputs.streams import chunks_of, decompressed, may_be_compressed, stream_of
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # starts as UTF-16's does
@@ -62,8 +62,7 @@ def content_of(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator
         mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
         encoding = _MARKS.get(mark) or codecs.lookup(settings.encoding or "utf-8").name.removesuffix("-sig")
         head = head[len(mark) :]
-        kind = file_types.format_of(part.location.name, settings) or ""
-        check_head(head, part.location, kind, may_be_web_page=settings.format == "text")
+        check_head(head, part.location, part.format(settings), may_be_web_page=settings.format == "text")
         if not mark and encoding.startswith(("utf-16", "utf-32")) and _is_plain_utf8(head):
             raise _wrong_encoding(part, encoding, "it is valid UTF-8", _BUILD_APART)
         if encoding != "utf-8":
@@ -76,6 +75,18 @@ def content_of(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator
         if stream is stored:
             stored.seek(len(mark))
         yield Content(stream if stream is stored else stream_of(iter([head]), stream), head, stream is stored)
+
+
+def is_plain(stored: bytes, kind: str, settings: Settings) -> bool:
+    """Whether `content_of` would give these very bytes, and find no fault with them."""
+    head = stored[:HEAD_BYTES]
+    return not (
+        settings.encoding
+        or may_be_compressed(head)
+        or head.startswith(tuple(_MARKS))
+        or any(magic.match(head) for magic, _, _ in _signs_against(kind, settings.format == "text"))
+        or _is_wide(head)
+    )
 
 
 def _is_wide(head: bytes) -> bool:
@@ -125,14 +136,8 @@ def _wrong_encoding(part: FilePart, encoding: str, why: str, fix: str) -> DataEr
 
 def check_head(head: bytes, path: object, kind: str, *, may_be_web_page: bool = False) -> None:
     """Raises if a file of this kind cannot start so."""
-    signs = [sign for sign in _SIGNS if not (may_be_web_page and sign[1] == _WEB_PAGE)]
-    signs += [
-        (magic, f"{table.title()} data", f"rename it, or pass --format {table}")
-        for table, magic in _TABLES.items()
-        if table != kind
-    ]
-    for magic, what, fix in signs:
-        if re.match(magic, head, re.DOTALL):
+    for magic, what, fix in _signs_against(kind, may_be_web_page):
+        if magic.match(head):
             if what == _WEB_PAGE and kind == "text":
                 fix += ". If the page is meant as a document, pass --format text"
             raise DataError(
@@ -141,3 +146,14 @@ def check_head(head: bytes, path: object, kind: str, *, may_be_web_page: bool = 
                 f"it is {what}",
                 fix,
             )
+
+
+@cache
+def _signs_against(kind: str, may_be_web_page: bool) -> list[tuple[re.Pattern[bytes], str, str]]:
+    signs = [sign for sign in _SIGNS if not (may_be_web_page and sign[1] == _WEB_PAGE)]
+    signs += [
+        (magic, f"{table.title()} data", f"rename it, or pass --format {table}")
+        for table, magic in _TABLES.items()
+        if table != kind
+    ]
+    return [(re.compile(magic, re.DOTALL), what, fix) for magic, what, fix in signs]

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from tokbin import buffers, native
 from tokbin.errors import Code, DataError
-from tokbin.format import file_types
 from tokbin.format.manifest import LONE_SURROGATE, RESPELLED_FIELD
 from tokbin.format.settings import Settings
 from tokbin.format.skips import Fault, explain
@@ -42,10 +41,7 @@ _NEWLINE_TO_TAB = bytes.maketrans(b"\n", b"\t")
 
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
     with content_of(stored, part, settings) as (stream, head, is_stored):
-        # In JSON Lines, a list is more likely one bad record.
-        is_json = file_types.format_of(part.location.name, settings) == "json"
-        is_array = head.lstrip().startswith(b"[") if is_json else bool(_ARRAY.match(head))
-        is_array = is_array and not _LIST_THEN_OBJECT.match(head)
+        is_array = _is_array(head, part.format(settings))
         has_items = is_array or _INDENTED.match(head)
         if has_items:
             stream = stream_of(items_as_lines(chunks_of(stream), part.location, is_array=is_array))
@@ -54,12 +50,22 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
             return  # the file belongs to its first range
         place = 0
         for block in read_lines(stream, part, in_ranges=in_ranges):
-            records = _passed_over(block, place, part.done) or _parse_block(block, place, settings)
+            records = _passed_over(block, place, part.done) or parse_block(block, place, settings)
             for item, fault in sorted(records.faults.items()) if has_items else ():
                 if is_malformed(fault):
                     raise not_json(f"{part.location}, item {item + 1}", explain(fault.detail))
             place = records.end
             yield records
+
+
+def is_lines(head: bytes, kind: str) -> bool:
+    return not (_is_array(head, kind) or _INDENTED.match(head))
+
+
+def _is_array(head: bytes, kind: str) -> bool:
+    # In JSON Lines, a list is more likely one bad record.
+    is_array = head.lstrip().startswith(b"[") if kind == "json" else bool(_ARRAY.match(head))
+    return is_array and not _LIST_THEN_OBJECT.match(head)
 
 
 def _passed_over(block: native.Bytes, place: int, done: int) -> Records | None:
@@ -69,7 +75,7 @@ def _passed_over(block: native.Bytes, place: int, done: int) -> Records | None:
     return Records.none(end) if end <= done else None
 
 
-def _parse_block(block: native.Bytes, first_place: int, settings: Settings) -> Records:
+def parse_block(block: native.Bytes, first_place: int, settings: Settings) -> Records:
     records = _take_field(block, first_place, settings.field, integers=False)
     if settings.id_field:
         records.fields += _take_field(block, first_place, settings.id_field, integers=True).fields

@@ -10,7 +10,9 @@ import io
 import sys
 from collections.abc import Collection, Generator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO, NamedTuple
+from functools import cache
+from types import ModuleType
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +48,9 @@ class FilePart:
     max_record: int = DEFAULT_MAX_RECORD
     stored: bytes | None = field(default=None, repr=False)  # the whole file, if it has been fetched
 
+    def format(self, settings: Settings) -> str:
+        return file_types.format_of(self.location.name, settings) or ""
+
     def open(self) -> BinaryIO:
         return self.location.open(self.size, self.version) if self.stored is None else io.BytesIO(self.stored)
 
@@ -68,9 +73,12 @@ class Records:
     places: Places
     end: int  # the place at which the next batch starts
     fields: list[Strings]  # as `Settings.fields`: valid UTF-8, and empty where a record has none
-    faults: Mapping[int, Fault] = field(default_factory=dict)  # by place, for those whose text is unusable
+    faults: Mapping[Any, Fault] = field(default_factory=dict)  # by place, for those whose text is unusable
     counts: Counts = field(default_factory=dict)
     position: int = 0  # how far into the file reading has come, in stored bytes
+    files: Places | None = (
+        None  # each record's, in a batch of several files, whose faults go by file and place
+    )
 
     @classmethod
     def of(
@@ -86,6 +94,13 @@ class Records:
         """For places that were passed over unparsed."""
         return cls.of([Strings.of([])], end, {}, {})
 
+    def file_of_each(self, file: int) -> Places:
+        """`file` is that of a batch that has only one."""
+        return np.full_like(self.places, file) if self.files is None else self.files
+
+    def fault_at(self, file: int, place: int) -> Fault | None:
+        return self.faults.get(place if self.files is None else (file, place))
+
     def where(self, mask: NDArray[np.bool_]) -> Records:
         if mask.all():
             return self
@@ -93,7 +108,8 @@ class Records:
             [each.where(mask) for each in self.fields],
             {kind: each[mask] for kind, each in self.counts.items()},
         )
-        return replace(self, places=self.places[mask], fields=fields, counts=counts)
+        files = None if self.files is None else self.files[mask]
+        return replace(self, places=self.places[mask], fields=fields, counts=counts, files=files)
 
     def since(self, place: int) -> Records:
         return self.where(self.places >= place) if place else self
@@ -101,13 +117,17 @@ class Records:
 
 def read_part(part: FilePart, settings: Settings) -> Generator[Records, None, None]:
     """The part's records from place `part.done` on."""
-    name = file_types.format_of(part.location.name, settings)
-    with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
-        module = importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
+    module = _module_for(part.format(settings))
     with part.open() as stored:
         for records in module.read(stored, part, settings):
             records.position = records.position or stored.tell()
             yield records.since(part.done)
+
+
+@cache
+def _module_for(name: str) -> ModuleType:
+    with needs_extra("build", f"reading {name}"):  # on demand, since pyarrow is slow to import
+        return importlib.import_module(f"tokbin.inputs.{'jsonl' if name == 'json' else name}")
 
 
 def count_places(part: FilePart, settings: Settings) -> int:

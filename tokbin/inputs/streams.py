@@ -60,10 +60,15 @@ _MAGIC = re.compile(
 CHUNK_BYTES = 256 << 10  # each is copied twice, which costs little while it fits the CPU's own cache
 _LONGEST_MAGIC = 10
 _MAGIC_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0", *(b"BZh%d1AY&SY" % n for n in range(1, 10)))
+_CUT_MAGICS = {magic[:length] for magic in _MAGIC_STARTS for length in range(len(magic) + 1)}
 
 
 class _Damaged(Exception):
     pass
+
+
+def may_be_compressed(head: bytes) -> bool:
+    return head in _CUT_MAGICS or bool(_MAGIC.match(head))
 
 
 @contextmanager
@@ -74,9 +79,7 @@ def decompressed(stored: BinaryIO, part: FilePart) -> Iterator[BinaryIO]:
     try:
         if found := _MAGIC.match(head):
             yield _open(str(found.lastgroup), stored)
-        elif file_types.looks_compressed(part.location.name) and any(
-            m.startswith(head) for m in _MAGIC_STARTS
-        ):
+        elif head in _CUT_MAGICS and file_types.looks_compressed(part.location.name):
             raise EOFError
         else:
             yield stored

@@ -52,7 +52,7 @@ def count(
     None if it leaves units to the other tasks of a job array.
     """
     job = CountJob(stored.path / plan.name, plan, family, run, reporter)
-    job.shards = stored.begin(plan, execution.share(job.sizes))
+    job.shards = stored.begin(plan, execution.share(job.weights()))
     if execution.task is None:  # or else other tasks may still be copying from them
         stored.delete_others(plan)
     _announce(plan, len(job.shards), stored, reporter)
@@ -102,7 +102,7 @@ class CountWorker(Worker):
         with closing(self.reader.batches_ahead(task.unit, task.start)) as batches:
             for batch, bytes_read in batches:
                 if self.share < 1:
-                    batch = batch.keep(is_sampled(task.unit.unit, batch.file, batch.places, self.share))
+                    batch = batch.keep(is_sampled(task.unit.unit, batch.files, batch.places, self.share))
                 counter.add(batch.texts)
                 tally, stop = tally + batch.tally(), batch.stop
                 yield Report(bytes_read, tally=tally)

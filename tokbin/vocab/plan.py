@@ -98,9 +98,11 @@ def parse_sample(value: object) -> float | None:
     raise bad_argument("--sample", value, "a size such as 500M, or a fraction such as 0.1")
 
 
-def is_sampled(unit: Unit, file: int, places: NDArray[np.int64], share: float) -> NDArray[np.bool_]:
+def is_sampled(
+    unit: Unit, files: NDArray[np.int64], places: NDArray[np.int64], share: float
+) -> NDArray[np.bool_]:
     """Goes by place and not by content, or else duplicates would all be in or all be out."""
-    turns = (places + (unit.start + unit.first_file + file)).astype(np.uint64) * np.uint64(_GOLDEN)
+    turns = (places + files + (unit.start + unit.first_file)).astype(np.uint64) * np.uint64(_GOLDEN)
     return turns / 2.0**64 < share
 
 

@@ -56,7 +56,7 @@ class UnitEncoder:
             ids,
             ends,
             texts.lengths,
-            batch.file,
+            batch.files,
             batch.places,
             batch.own_ids,
             held_out(texts, self._valid) if self._valid else None,
@@ -77,7 +77,7 @@ class UnitEncoder:
             self._sample_at += min(max(self._sample_at, SHORTEST_GAP), LONGEST_GAP)
         first, excerpts = _excerpt(batch.texts)
         for index, ids in enumerate(agreement.ids_of_each(self._encoder, excerpts)):
-            document = Cursor(batch.file, int(batch.places[first + index]))
+            document = Cursor(int(batch.files[first + index]), int(batch.places[first + index]))
             self._samples.append(Sample(document, excerpts.at(index).decode(), ids))
 
 

@@ -63,7 +63,7 @@ def estimate(plan: Plan, reader: UnitReader, encoder: Encoder, workers: int, iss
                 faults = list(filter(Skip.is_fault, batch.skips))
                 if not n_docs and not len(batch.texts) and len(faults) > 100 and not unit.start:
                     raise nothing_usable(
-                        plan.path_of(plan.files_of(unit)[batch.file]), faults[0], plan.settings
+                        plan.path_of(plan.files_of(unit)[faults[0].file]), faults[0], plan.settings
                     )
                 n_docs, text_bytes = n_docs + len(batch.texts), text_bytes + len(batch.texts.joined)
                 n_tokens += len(encoder.encode(batch.texts.data, batch.texts.offsets)[0])

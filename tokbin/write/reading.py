@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Generator
+from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from tokbin.errors import Code, DataError
 from tokbin.format import file_types
@@ -14,14 +15,13 @@ from tokbin.format.manifest import START, Cursor
 from tokbin.format.plan import InputFile, Unit, UnitPlan
 from tokbin.format.settings import Settings
 from tokbin.format.skips import Skip, explain
-from tokbin.inputs.reader import FilePart, read_part
-from tokbin.storage import Location, concurrently, locate
-from tokbin.storage.base import CONCURRENT_CALLS
+from tokbin.inputs.reader import FilePart
+from tokbin.inputs.small_files import read_parts
+from tokbin.storage import Location, locate
 from tokbin.threads import read_ahead
 from tokbin.write.shaping import Texts, shape
 
 READ_AHEAD_BYTES = 6 << 20
-SMALL_FILE_BYTES = 1 << 20
 
 _NAME_THE_FIELD = "name the field that holds the text with --field"
 FIXES = {
@@ -63,21 +63,32 @@ class UnitReader:
 
     def batches(self, unit: UnitFiles, start: Cursor = START) -> Generator[tuple[Texts, int], None, None]:
         """Each batch, with the unit's bytes read so far."""
+        n_usable = np.zeros(len(unit.files), np.int64)
+        if start.place or unit.size < sum(file.size for file in unit.files):
+            n_usable[start.file] = 1  # it is not seen whole
+        first_faults: dict[int, Skip] = {}
+
+        def check_files_before(stop: int) -> None:
+            for number in [number for number in first_faults if number < stop]:
+                file, fault = unit.files[number], first_faults.pop(number)
+                if not n_usable[number]:
+                    raise nothing_usable(str(self.roots[file.root] / file.name), fault, self.settings)
+
         bytes_before = sum(file.size for file in unit.files[: start.file])
         parts = (
             self.part(unit.unit, file, 0 if later else start.place)
             for later, file in enumerate(unit.files[start.file :])
         )
-        for number, part in enumerate(_with_small_ones_fetched(parts), start.file):
-            fault, is_usable = None, part.done > 0 or part.stop - part.start < part.size
-            for records in read_part(part, self.settings):
-                batch = shape(records, number)
-                is_usable = is_usable or len(batch.texts) + len(batch.dropped) > 0
-                fault = fault or batch.first_fault
-                yield batch, bytes_before + min(max(records.position, part.start), part.stop) - part.start
-            if fault and not is_usable:
-                raise nothing_usable(str(part.location), fault, self.settings)
-            bytes_before += part.size
+        for file, records, bytes_read in read_parts(parts, self.settings, start.file, bytes_before):
+            batch, counts = shape(records, file), np.bincount(records.file_of_each(file))
+            n_usable[: len(counts)] += counts
+            for skip in batch.skips:
+                n_usable[skip.file] -= 1
+                if skip.is_fault():
+                    first_faults.setdefault(skip.file, skip)
+            check_files_before(file)  # or a shard might end beyond such a file, and a resume would miss it
+            yield batch, bytes_read
+        check_files_before(len(unit.files))
 
     def batches_ahead(self, unit: UnitFiles, start: Cursor) -> Generator[tuple[Texts, int], None, None]:
         """The same, from a thread of their own."""
@@ -90,17 +101,3 @@ def nothing_usable(path: str, first: Skip, settings: Settings, remark: str = "")
     why = f"{where}: {explain(first.detail)}{remark}".removeprefix(path).lstrip(":, ")
     what = f"{path} has no usable record"
     return DataError(Code.NO_USABLE_RECORD, what, why, f"{fix}; or leave it out with --pattern")
-
-
-def _with_small_ones_fetched(parts: Iterator[FilePart]) -> Iterator[FilePart]:
-    """Many at once, since a request to S3 takes as long as encoding several megabytes."""
-    while group := list(islice(parts, CONCURRENT_CALLS)):
-        remote = [part for part in group if part.location.is_remote]
-        small = [part for part in remote if part.size <= SMALL_FILE_BYTES]
-        fetched = dict(zip(small, concurrently(_content, small), strict=True))
-        yield from (replace(part, stored=fetched[part]) if part in fetched else part for part in group)
-
-
-def _content(part: FilePart) -> bytes:
-    with part.open() as stored:
-        return stored.read(part.size + 1)  # even of an empty file, whose version is thereby checked

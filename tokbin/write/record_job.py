@@ -27,6 +27,7 @@ from tokbin.format.run_files import LastRun
 from tokbin.format.settings import Settings, parse_size
 from tokbin.format.skips import Skip, explain
 from tokbin.inputs.reader import count_places
+from tokbin.inputs.units import weight_of
 from tokbin.jobs.execution import Execution, Outcome
 from tokbin.jobs.job import Job, Report
 from tokbin.progress import Reporter
@@ -113,6 +114,9 @@ class RecordJob(Job[R]):
 
     def name_of(self, number: int) -> str:
         return self.plan.path_of(self.plan.files[self.plan.units[number].first_file])
+
+    def weights(self) -> list[int]:
+        return list(map(weight_of, self.plan.units))
 
     def inputs(self) -> list[tuple[Location, InputFile]]:
         one_a_root = list({file.root: file for file in self.plan.files if file.size}.values())

@@ -15,19 +15,16 @@ from tokbin.native.strings import Strings
 
 @dataclass(frozen=True)
 class Texts:
-    """Documents of one input file, yet to be encoded, and the records among them that give none."""
+    """Documents that are yet to be encoded, and the records among them that give none."""
 
     texts: Strings  # valid UTF-8, none of them empty
     own_ids: Strings | None  # what they are called; empty for one without
+    files: Places  # the number in the unit of each one's file
     places: Places
     counts: Counts
     skips: list[Skip]  # empty or faulty, and logged
-    dropped: Places  # left out on purpose, and only counted
+    dropped: Places  # left out on purpose, and only counted: for each, how many documents come before it
     stop: Cursor  # where the next batch starts
-
-    @property
-    def file(self) -> int:
-        return self.stop.file
 
     @property
     def first_fault(self) -> Skip | None:
@@ -40,13 +37,15 @@ class Texts:
 
     def keep(self, mask: NDArray[np.bool_]) -> Texts:
         """Drops the other documents."""
+        kept_before = np.concatenate([[0], np.cumsum(mask)])
         return replace(
             self,
             texts=self.texts.where(mask),
             own_ids=None if self.own_ids is None else self.own_ids.where(mask),
+            files=self.files[mask],
             places=self.places[mask],
             counts={kind: each[mask] for kind, each in self.counts.items()},
-            dropped=np.union1d(self.dropped, self.places[~mask]),
+            dropped=np.sort(kept_before[np.concatenate([self.dropped, np.flatnonzero(~mask)])]),
         )
 
     def tally(self) -> Tally:
@@ -54,12 +53,12 @@ class Texts:
 
 
 def shape(records: Records, file: int) -> Texts:
-    """A record's document is its text field. `file` is the number of its file in the unit."""
-    has_text = records.fields[0].lengths > 0
-    unwritten = records.places[~has_text].tolist()
-    skips = [Skip(file, place, *records.faults.get(place, (EMPTY, ""))) for place in unwritten]
+    """A record's document is its text field. `file` is the number in the unit of the batch's last file."""
+    has_text, files = records.fields[0].lengths > 0, records.file_of_each(file)
+    unwritten = zip(files[~has_text].tolist(), records.places[~has_text].tolist(), strict=True)
+    skips = [Skip(*origin, *(records.fault_at(*origin) or (EMPTY, ""))) for origin in unwritten]
     kept = records.where(has_text)
-    texts, *own_ids = kept.fields
+    texts, own_ids = kept.fields[0], kept.fields[1] if kept.fields[1:] else None
     counts = {kind: each for kind, each in kept.counts.items() if each.any()}
     stop = Cursor(file, records.end)
-    return Texts(texts, own_ids[0] if own_ids else None, kept.places, counts, skips, kept.places[:0], stop)
+    return Texts(texts, own_ids, kept.file_of_each(file), kept.places, counts, skips, kept.places[:0], stop)

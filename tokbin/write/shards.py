@@ -30,34 +30,42 @@ Numbers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Documents:
-    """Encoded documents of one input file. Each array but `ids` and `dropped` has an entry a document."""
+    """Encoded documents. Each array but `ids` and `dropped` has an entry a document."""
 
     ids: NDArray[Any]
     ends: Numbers
     text_bytes: NDArray[Any]
-    file: int
+    file: Numbers | int  # the number in the unit of each one's input file, or of all
     places: Numbers
     own_ids: Strings | None = None  # what the documents are called; empty for one without
     held_out: NDArray[np.bool_] | None = None
     counts: dict[str, Numbers] = field(default_factory=dict)  # summed into `Tally.counted`
     skips: list[Skip] = field(default_factory=list)  # the records among them that were not written
-    dropped: Numbers = field(default_factory=lambda: np.zeros(0, np.int64))
+    dropped: Numbers = field(default_factory=lambda: np.zeros(0, np.int64))  # as in `Texts`
 
     def __len__(self) -> int:
         return len(self.ends)
 
+    @property
+    def files(self) -> Numbers:
+        return np.broadcast_to(self.file, len(self))
+
+    def origin(self, index: int, places_on: int = 0) -> Cursor:
+        return Cursor(int(self.files[index]), int(self.places[index]) + places_on)
+
     def cut(self, count: int) -> tuple[Documents, Documents]:
         """The first so many, and the rest. The records that were not written go with the next document."""
-        last = self.places[count - 1]
-        n_skips = bisect_right(self.skips, last, key=lambda skip: skip.place)
+        n_skips = bisect_right(self.skips, self.origin(count - 1), key=lambda skip: Cursor(*skip[:2]))
         return (
             replace(
-                self._between(0, count), skips=self.skips[:n_skips], dropped=self.dropped[self.dropped < last]
+                self._between(0, count),
+                skips=self.skips[:n_skips],
+                dropped=self.dropped[self.dropped < count],
             ),
             replace(
                 self._between(count, len(self)),
                 skips=self.skips[n_skips:],
-                dropped=self.dropped[self.dropped > last],
+                dropped=self.dropped[self.dropped >= count] - count,
             ),
         )
 
@@ -68,7 +76,7 @@ class Documents:
         offsets = np.concatenate([[0], self.ends])
         ids, ends = chosen_stretches(self.ids, offsets, mask), np.cumsum(np.diff(offsets)[mask])
         own_ids = None if self.own_ids is None else self.own_ids.where(mask)
-        return Documents(ids, ends, self.text_bytes[mask], self.file, self.places[mask], own_ids)
+        return Documents(ids, ends, self.text_bytes[mask], self.files[mask], self.places[mask], own_ids)
 
     def _between(self, start: int, stop: int) -> Documents:
         first, last = (int(self.ends[index - 1]) if index else 0 for index in (start, stop))
@@ -76,7 +84,7 @@ class Documents:
             self.ids[first:last],
             self.ends[start:stop] - first,
             self.text_bytes[start:stop],
-            self.file,
+            self.files[start:stop],
             self.places[start:stop],
             None if self.own_ids is None else self.own_ids.between(start, stop),
             None if self.held_out is None else self.held_out[start:stop],
@@ -121,7 +129,7 @@ class ShardWriter:
                 return
             filling, documents = documents.cut(count)
             self._shard.add(filling)
-            yield self._commit(Cursor(filling.file, int(filling.places[-1]) + 1), last=False)
+            yield self._commit(filling.origin(-1, 1), last=False)
 
     def finish(self, stop: Cursor) -> Committed[ShardManifest]:
         return self._commit(stop, last=True)
@@ -219,7 +227,7 @@ class _OpenShard:
         if not len(documents):
             return
         if split not in self._splits:
-            self._splits[split] = _OpenSplit(Cursor(documents.file, int(documents.places[0])))
+            self._splits[split] = _OpenSplit(documents.origin(0))
         held, lengths = self._splits[split], np.diff(documents.ends, prepend=0)
         narrow = _little_endian(documents.ids.astype(f"u{self._plan.vocabulary.least_width}", copy=False))
         held.crcs = Crcs(crc32(narrow, held.crcs.tokens), crc32(_little_endian(lengths), held.crcs.lengths))
@@ -228,7 +236,7 @@ class _OpenShard:
         self._write_array(split, names.ORIGINS, _new_runs(documents, held))
         self._add_own_ids(split, documents, held)
 
-        held.expected = Cursor(documents.file, int(documents.places[-1]) + 1)
+        held.expected = documents.origin(-1, 1)
         held.tokens += len(documents.ids)
         held.documents += len(documents)
         held.text_bytes += int(documents.text_bytes.sum(dtype=np.int64))
@@ -258,11 +266,10 @@ class _OpenShard:
 
 def _new_runs(documents: Documents, held: _OpenSplit) -> Numbers:
     """A row of document, file and place for each document that does not follow on from the one before."""
-    before = held.expected.place - 1 if held.expected.file == documents.file else -2
-    breaks = np.flatnonzero(np.diff(documents.places, prepend=before) != 1)
-    return np.column_stack(
-        [breaks + held.documents, np.full_like(breaks, documents.file), documents.places[breaks]]
-    )
+    files, places = documents.files, documents.places
+    is_new_file = np.diff(files, prepend=held.expected.file) != 0
+    breaks = np.flatnonzero(is_new_file | (np.diff(places, prepend=held.expected.place - 1) != 1))
+    return np.column_stack([breaks + held.documents, files[breaks], places[breaks]])
 
 
 def _little_endian(array: NDArray[Any]) -> memoryview:

@@ -1,0 +1,174 @@
+"""Reading a run of files as few batches, since each batch costs as much time as 100 KB of text.
+
+Small files of plain text or JSON Lines are parsed many at once. Other small batches are joined once parsed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from io import BufferedIOBase
+from itertools import islice
+from typing import NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from tokbin.errors import TokbinError
+from tokbin.format.settings import Settings
+from tokbin.inputs import jsonl, reader
+from tokbin.inputs.content import HEAD_BYTES, is_plain
+from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records, read_part
+from tokbin.native.json_lines import PADDING
+from tokbin.native.strings import Strings
+from tokbin.storage import concurrently
+from tokbin.storage.base import CONCURRENT_CALLS
+
+T = TypeVar("T")
+
+SMALL_BYTES = 128 << 10  # more is not worth copying
+SMALL_OBJECT_BYTES = 1 << 20
+MOST_JOINED = 512
+
+
+class Batch(NamedTuple):
+    file: int  # the number of its last file
+    records: Records
+    bytes_read: int  # of all the parts so far
+
+
+class _File(NamedTuple):
+    number: int
+    part: FilePart
+    bytes_before: int
+    content: bytes | None  # if it has been fetched
+    joins: str | None  # the format of those that it can be parsed with
+
+
+def read_parts(
+    parts: Iterable[FilePart], settings: Settings, first: int, bytes_before: int
+) -> Iterator[Batch]:
+    """The parts are of files that are numbered from `first` on."""
+
+    def files(bytes_before: int) -> Iterator[_File]:
+        for number, (part, content) in enumerate(_with_small_ones_fetched(iter(parts)), first):
+            yield _File(number, part, bytes_before, content, _joins(part, content, settings))
+            bytes_before += part.size
+
+    def parsed() -> Iterator[Batch]:
+        for run in _runs(files(bytes_before), lambda file: (file.joins, file.part.size)):
+            number, part, before, content, joins = run[-1]
+            if joins:
+                yield Batch(number, _parse_together(run, settings), before + part.size)
+                continue
+            for records in read_part(replace(part, stored=content), settings):
+                position = min(max(records.position, part.start), part.stop)
+                yield Batch(number, records, before + position - part.start)
+
+    def weigh(batch: Batch) -> tuple[bool, int]:
+        weight = sum(len(field.data) for field in batch.records.fields) + 100 * len(batch.records.places)
+        return weight <= SMALL_BYTES, weight
+
+    for run in _runs(parsed(), weigh):
+        yield run[-1] if len(run) == 1 else run[-1]._replace(records=_joined(run))
+
+
+def _runs(items: Iterator[T], weigh: Callable[[T], tuple[object, int]]) -> Iterator[list[T]]:
+    """Neighbours of one kind, up to a batch's weight. `weigh` gives both; one of no kind goes alone."""
+    run: list[T] = []
+    run_kind, run_weight = None, 0
+    try:
+        for item in items:
+            kind, weight = weigh(item)
+            if run and (kind != run_kind or run_weight >= reader.BATCH_BYTES or len(run) == MOST_JOINED):
+                yield run
+                run, run_weight = [], 0
+            if kind:
+                run.append(item)
+                run_kind, run_weight = kind, run_weight + weight
+            else:
+                yield [item]
+    except TokbinError:
+        if run:  # it may fill a shard, which is then kept, or hold an earlier error
+            yield run
+        raise
+    if run:
+        yield run
+
+
+def _with_small_ones_fetched(parts: Iterator[FilePart]) -> Iterator[tuple[FilePart, bytes | None]]:
+    """From S3 many at once, since a request takes as long as encoding several megabytes."""
+    while group := list(islice(parts, CONCURRENT_CALLS)):
+        remote = [part for part in group if part.location.is_remote and part.size <= SMALL_OBJECT_BYTES]
+        fetched = iter(concurrently(_fetch, remote))
+        for part in group:
+            if part.location.is_remote:
+                yield part, next(fetched) if part.size <= SMALL_OBJECT_BYTES else None
+            else:
+                yield part, _read(part) if part.size <= SMALL_BYTES else None
+
+
+def _fetch(part: FilePart) -> bytes:
+    with part.open() as stored:
+        return stored.read(part.size + 1)  # even of an empty file, whose version is thereby checked
+
+
+def _read(part: FilePart) -> bytes | None:
+    """In one system call, or else not at all."""
+    with part.open() as stored:
+        content = cast(BufferedIOBase, stored).read1(part.size + 1)
+    return content if len(content) == part.size else None
+
+
+def _joins(part: FilePart, content: bytes | None, settings: Settings) -> str | None:
+    if content is None or part.done or part.stop - part.start < part.size or part.size > part.max_record:
+        return None
+    kind = part.format(settings)
+    is_lines = kind in ("jsonl", "json") and jsonl.is_lines(content[:HEAD_BYTES], kind)
+    is_document = kind == "text" and settings.separator is None
+    # An empty file of lines gives no batch, so a unit's last cursor does not lie in it.
+    return kind if (is_document or (is_lines and content)) and is_plain(content, kind, settings) else None
+
+
+def _parse_together(run: list[_File], settings: Settings) -> Records:
+    """As the lines of one file, which are then given their own files and places."""
+    contents = [file.content or b"" for file in run]
+    if run[0].joins == "text":
+        texts = contents if settings.keep_crlf else [text.replace(b"\r\n", b"\n") for text in contents]
+        valid, invalid = Strings.of(texts).without_invalid()
+        records, n_places = Records.of([valid], 0, dict.fromkeys(invalid, INVALID_UTF8), {}), [1] * len(run)
+    else:
+        contents = [lines if lines.endswith(b"\n") else lines + b"\n" for lines in contents]
+        block = np.frombuffer(b"".join([*contents, bytes(PADDING)]), np.uint8)
+        records, n_places = jsonl.parse_block(block, 0, settings), [lines.count(b"\n") for lines in contents]
+    files = np.repeat([file.number for file in run], n_places)
+    places = np.arange(len(files)) - np.repeat(np.cumsum(n_places) - n_places, n_places)
+    faults = {(int(files[line]), int(places[line])): fault for line, fault in records.faults.items()}
+    kept = records.places
+    return Records(places[kept], n_places[-1], records.fields, faults, records.counts, files=files[kept])
+
+
+def _joined(run: list[Batch]) -> Records:
+    each = [batch.records for batch in run]
+    fields = [_joined_field(each, index) for index in range(max(len(records.fields) for records in each))]
+    faults = {
+        (file, key) if records.files is None else key: fault
+        for file, records, _ in run
+        for key, fault in records.faults.items()
+    }
+    zeros = np.zeros(max(len(records.places) for records in each), np.int64)
+    counts = {
+        kind: np.concatenate([records.counts.get(kind, zeros[: len(records.places)]) for records in each])
+        for kind in {kind for records in each for kind in records.counts}
+    }
+    files = np.concatenate([records.file_of_each(file) for file, records, _ in run])
+    places = np.concatenate([records.places for records in each])
+    return Records(places, each[-1].end, fields, faults, counts, files=files)
+
+
+def _joined_field(batches: list[Records], index: int) -> Strings:
+    """It is empty where a format has no such field, as a text file has no id."""
+    each = [
+        one.fields[index] if one.fields[index:] else Strings.of([b""] * len(one.places)) for one in batches
+    ]
+    lengths = np.concatenate([[0], *(strings.lengths for strings in each)])
+    return Strings(np.concatenate([strings.joined for strings in each]), np.cumsum(lengths))

@@ -22,7 +22,9 @@ from tokbin.format import names
 from tokbin.format.crc import Crcs
 from tokbin.format.manifest import START, Cursor, ShardManifest, SplitCounts
 from tokbin.format.plan import StoredFile
+from tokbin.jobs import execution
 from tokbin.jobs.job import Report, Task, Worker
+from tokbin.jobs.ray_setup import PrivateRay
 from tokbin.jobs.resume import Committed
 from tokbin.write import publish
 from tokbin.write.build import BuildJob
@@ -78,7 +80,7 @@ def _use_crowds(stack: ExitStack, workers: int) -> None:
 
     from tokbin.jobs import ray_executor
 
-    real_init, real_connected = ray_executor.RayExecutor.__init__, ray_executor.connected
+    real_init = ray_executor.RayExecutor.__init__
 
     def init(executor: Any, *arguments: Any) -> None:
         real_init(executor, *arguments)
@@ -86,11 +88,8 @@ def _use_crowds(stack: ExitStack, workers: int) -> None:
         crowds = itertools.cycle([kind.remote() for _ in range(REAL_ACTORS)])
         executor._actor_class = SimpleNamespace(remote=lambda: _Member(next(crowds)))
 
-    def connected(job: Any, address: None, _: int) -> Any:
-        return real_connected(job, address, REAL_ACTORS)
-
     stack.enter_context(patch.object(ray_executor.RayExecutor, "__init__", init))
-    stack.enter_context(patch.object(ray_executor, "connected", connected))
+    stack.enter_context(patch.object(execution, "PrivateRay", lambda _: PrivateRay(REAL_ACTORS)))
     stack.enter_context(patch.object(ray, "kill", lambda _: None))
 
 

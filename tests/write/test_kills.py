@@ -68,21 +68,12 @@ def test_kill_9_then_resume_with_other_workers(tmp_path, big, tiny, seed, execut
             time.sleep(rng.random() * 0.005)
             family = psutil.Process(process.pid).children(recursive=True)
             process.kill()
-        end_orphans(family)
+        wait_until(lambda family=family: not any(map(is_running, family)), 30)
         assert process.returncode == -signal.SIGKILL and not (out / "meta.json").exists()
         kept = committed(out) | kept
     tokbin.build(out, resume=True, workers=4)
     assert shard_hashes(out) == big[1]
     assert kept.items() <= committed(out).items()
-
-
-def end_orphans(family):
-    """Workers die with their driver. Ray's idle agents would take a minute to notice."""
-    for process in family:
-        with suppress(psutil.NoSuchProcess):
-            if "agent" in " ".join(process.cmdline()[:3]).lower():
-                process.kill()
-    wait_until(lambda: not any(map(is_running, family)), 30)
 
 
 def is_running(process):
@@ -127,7 +118,8 @@ def test_the_private_ray_is_quiet_local_and_gone_after_and_finds_the_users_keys(
     (tmp_path / ".aws/credentials").write_text("[default]\naws_access_key_id=a\naws_secret_access_key=b\n")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
     write_bytes(tmp_path / "tokbin/__init__.py", b"raise ImportError('not the installed package')")
-    environment = os.environ | {"PYTHONSAFEPATH": "1"}
+    (too_long_for_a_socket := tmp_path / ("t" * 110)).mkdir()
+    environment = os.environ | {"PYTHONSAFEPATH": "1", "TMPDIR": str(too_long_for_a_socket)}
     hidden = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SHARED_CREDENTIALS_FILE")
     environment = {name: value for name, value in environment.items() if name not in hidden} | {
         "HOME": str(tmp_path)

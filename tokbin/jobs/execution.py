@@ -12,8 +12,8 @@ import sys
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tokbin import buffers
@@ -21,6 +21,7 @@ from tokbin.cpus import usable_cpus
 from tokbin.errors import bad_argument
 from tokbin.jobs.job import STOP_SECONDS, Job, Report, Runner, Task
 from tokbin.jobs.pool import Event, Executor, Pool
+from tokbin.jobs.ray_setup import PrivateRay
 from tokbin.jobs.schedule import Schedule
 from tokbin.progress import Reporter
 
@@ -45,6 +46,7 @@ class Execution:
     address: str | None = None
     stall_seconds: float = STALL_SECONDS
     task: str | None = None  # "I/N": this process is one of a job array, and runs only its share
+    _early_ray: list[PrivateRay] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
@@ -58,41 +60,73 @@ class Execution:
         if self.task is not None:
             _parse_task(self.task)
 
-    def share(self, sizes: Sequence[int]) -> Collection[int]:
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Lets a private Ray that is sure to be needed start meanwhile, for a `run` within the block."""
+        cpus = self.workers or usable_cpus()
+        try:
+            # Ray starts a process for each CPU, so a larger number waits for the count of units.
+            if self.executor == "ray" and self._needs_private_ray and cpus <= usable_cpus():
+                self._early_ray.append(PrivateRay(int(cpus)))
+            yield
+        finally:
+            self._stop_early_ray()
+
+    def share(self, weights: Sequence[int]) -> Collection[int]:
         """The units to run. Every task deals them alike, largest first to the task that has least so far."""
         if self.task is None:
-            return range(len(sizes))
+            return range(len(weights))
         index, count = _parse_task(self.task)
-        loads, mine = [(0, task) for task in range(min(count, len(sizes)))], set()
-        for unit in sorted(range(len(sizes)), key=lambda unit: -sizes[unit]):
+        loads, mine = [(0, task) for task in range(min(count, len(weights)))], set()
+        for unit in sorted(range(len(weights)), key=lambda unit: -weights[unit]):
             load, task = loads[0]
-            heapq.heapreplace(loads, (load + sizes[unit] + 1, task))
+            heapq.heapreplace(loads, (load + weights[unit] + 1, task))
             if task == index:
                 mine.add(unit)
         return mine
 
     def run(self, job: Job[Any], reporter: Reporter) -> Outcome:
         """Runs the units that are left of its share, and raises unless all of them finish."""
-        schedule = Schedule(job, self.share(job.sizes), reporter)
+        weights = job.weights()
+        schedule = Schedule(job, share := self.share(weights), reporter)
         if not schedule.n_left:
+            self._stop_early_ray()
             return Outcome()
-        address = self.address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
         local_cpus = min(self.workers or usable_cpus(), schedule.n_left)
+        weight_left = sum(weights[number] for number in share if not job.is_done(number))
         on_ray = self.executor == "ray" or (
-            self.executor == "auto" and wants_ray(job, address, local_cpus, schedule.bytes_left)
+            self.executor == "auto" and wants_ray(job, self._address, local_cpus, weight_left)
         )
         with ExitStack() as stack:
             stack.callback(buffers.free_idle)
             executor: Executor = ThreadExecutor(job)
             if on_ray:
+                cluster: str | PrivateRay | None = None if _is_connected() else self._address
+                if self._needs_private_ray:
+                    cluster = self._early_ray.pop() if self._early_ray else PrivateRay(int(local_cpus))
+                    stack.callback(cluster.stop)
                 from tokbin.jobs.ray_executor import connected
 
-                executor = stack.enter_context(
-                    connected(job, None if address == "local" else address, local_cpus)
-                )
+                executor = stack.enter_context(connected(job, cluster))
             Pool(executor, schedule, self.workers, self.stall_seconds).run()
         schedule.check_complete()
         return Outcome("ray" if on_ray else "threads", schedule.busy_seconds, schedule.peak_bytes)
+
+    @property
+    def _address(self) -> str | None:
+        return self.address or os.environ.get("RAY_ADDRESS") or None  # `ray job submit` sets it
+
+    @property
+    def _needs_private_ray(self) -> bool:
+        return self._address in (None, "local") and not _is_connected()
+
+    def _stop_early_ray(self) -> None:
+        if self._early_ray:
+            self._early_ray.pop().stop()
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 def _parse_task(task: object) -> tuple[int, int]:
@@ -102,10 +136,10 @@ def _parse_task(task: object) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def wants_ray(job: Job[Any], address: str | None, local_cpus: int, bytes_left: int) -> bool:
-    if address or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+def wants_ray(job: Job[Any], address: str | None, local_cpus: int, weight_left: int) -> bool:
+    if address or _is_connected():
         return True
-    if bytes_left < BYTES_THAT_REPAY_RAY or local_cpus <= (MOST_THREADS if job.is_mostly_native() else 1):
+    if weight_left < BYTES_THAT_REPAY_RAY or local_cpus <= (MOST_THREADS if job.is_mostly_native() else 1):
         return False
     return importlib.util.find_spec("ray") is not None
 

@@ -12,32 +12,35 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
-from pathlib import Path
 from typing import Any
 
 from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
 from tokbin.jobs.job import STOP_SECONDS, Job, Report, Runner, Task, Worker
 from tokbin.jobs.pool import Event
 from tokbin.jobs.preflight import Preflight, check_same, code_version
-from tokbin.jobs.ray_setup import Head, check_address, private_ray_environment
+from tokbin.jobs.ray_setup import Head, PrivateRay, check_address, environment, is_shadowed
 
 with needs_extra("build", "--executor ray"):
     import ray
     import ray.exceptions
     from ray._private import ray_constants
 
-OBJECT_STORE_BYTES = 256 << 20  # only the pickled worker goes through it
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
 
 
 @contextmanager
-def connected(job: Job[Any], address: str | None, local_cpus: int) -> Iterator[RayExecutor]:
+def connected(job: Job[Any], cluster: str | PrivateRay | None) -> Iterator[RayExecutor]:
+    """With no cluster, the Ray that the caller has started is used, and left running."""
     preflight = Preflight(job.folder, job.inputs())
-    is_ours = not ray.is_initialized()  # otherwise the caller's Ray is used, and left running
-    head = None
+    is_ours = cluster is not None
+    head = home = None
     try:
         preflight.begin()
-        home = _connect(address, local_cpus) if is_ours else None
+        if isinstance(cluster, PrivateRay):
+            home = os.path.expanduser("~")
+            _join_private(cluster)
+        elif cluster:
+            _join(cluster)
         head = Head(ray.get_runtime_context().gcs_address)
         yield RayExecutor(job.worker(), preflight, home, head)
     finally:
@@ -156,40 +159,26 @@ class RayExecutor:
             )
 
 
-def _connect(address: str | None, local_cpus: int) -> str | None:
-    """Joins a cluster, or starts a private Ray. For the latter, gives the user's home."""
-    if not address:
-        return _start_private(local_cpus)
+def _join(address: str) -> None:
     check_address(address)
     _init(f"cannot reach the Ray cluster at {address}", "check --address and `ray status`", address=address)
-    return None
 
 
-def _start_private(cpus: int) -> str:
+def _join_private(private: PrivateRay) -> None:
+    address = private.address()
     # Ray reads this from the environment on import, which may have happened already.
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:
-        with private_ray_environment() as home:
-            _init(
-                "cannot start Ray on this machine",
-                "use --executor threads",
-                address="local",
-                num_cpus=cpus,
-                num_gpus=0,
-                include_dashboard=False,
-                object_store_memory=OBJECT_STORE_BYTES,
-            )
+        with environment(private.variables):
+            _init("cannot start Ray on this machine", "use --executor threads", address=address)
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
-    return home
 
 
 def _init(what: str, fix: str, **options: Any) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
-    # Ray puts the working directory on its workers' path, where a checkout would hide the installed tokbin.
-    is_shadowed = os.path.isdir("tokbin") and not os.path.samefile("tokbin", Path(__file__).parents[1])
     try:
-        with chdir("/") if is_shadowed else nullcontext():
+        with chdir("/") if is_shadowed() else nullcontext():
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:
         raise ExecutionError(Code.RAY_UNAVAILABLE, what, _gist(error), fix) from None

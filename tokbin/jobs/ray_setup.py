@@ -1,10 +1,14 @@
-"""Around Ray, without importing it: keeping a private Ray to this machine, and probing a cluster's head."""
+"""Around Ray, without importing it: a private Ray on this machine alone, and probing a cluster's head."""
 
 from __future__ import annotations
 
+import json
 import os
+import signal
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -16,11 +20,99 @@ from tokbin.errors import Code, ExecutionError
 
 PROBE_SECONDS = 3.0
 SILENCE_SECONDS = 15.0  # well short of the 60 after which Ray ends the driver without a word of ours
+OBJECT_STORE_BYTES = 256 << 20  # only the pickled worker goes through it
+LONGEST_TMPDIR = 30  # a Unix socket's path may have 103 bytes, and Ray adds about 70
+
+# Its stdin is a socket to the driver, which closes however the driver ends.
+_HEAD_PROGRAM = """
+import json, os, signal, sys, threading
+def end_with_driver():
+    try:
+        os.read(0, 1)
+    finally:
+        os.killpg(0, signal.SIGKILL)
+watcher = threading.Thread(target=end_with_driver)
+watcher.start()
+try:
+    import ray
+    ray.init(**json.loads(sys.argv[1]))
+    answer = {"address": ray.get_runtime_context().gcs_address}
+except Exception as error:
+    answer = {"error": str(error).strip() or type(error).__name__}
+os.write(0, json.dumps(answer).encode() + b"\\n")
+watcher.join()
+"""
 
 
-@contextmanager
-def private_ray_environment() -> Iterator[str]:
-    """For the time of `ray.init`, whose processes inherit it. Gives the home that workers must return to."""
+class PrivateRay:
+    """A Ray that a child process starts at once, and that the driver then joins like any cluster.
+
+    A `ray.init` on a thread of the driver could not be interrupted, and would need another HOME at the very
+    time when the driver looks there for keys and tokenizers.
+    """
+
+    def __init__(self, cpus: int) -> None:
+        options = {
+            "address": "local",
+            "num_cpus": cpus,
+            "num_gpus": 0,
+            "include_dashboard": False,
+            "log_to_driver": False,
+            "object_store_memory": OBJECT_STORE_BYTES,
+        }
+        try:
+            self.variables = _private_variables()
+            self._socket, theirs = socket.socketpair()
+            with theirs:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", _HEAD_PROGRAM, json.dumps(options)],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/" if is_shadowed() else None,
+                    env=os.environ | self.variables,
+                    process_group=0,
+                )
+        except OSError as error:
+            raise _cannot_start(str(error)) from None
+
+    def address(self) -> str:
+        """Waits until Ray is up."""
+        self._socket.settimeout(1)
+        line = b""
+        while not line.endswith(b"\n"):
+            try:
+                line += (data := self._socket.recv(1 << 16))
+                has_ended = not data
+            except TimeoutError:
+                has_ended = self._process.poll() is not None  # its own children may still hold the socket
+            if has_ended:
+                raise _cannot_start(f"its process ended with the status {self._process.wait()}")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise _cannot_start(answer["error"].splitlines()[0])
+        return str(answer["address"])
+
+    def stop(self) -> None:
+        """At any point of its start. Ray holds nothing worth saving, and would take over a second."""
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a dead group
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._socket.close()
+
+
+def is_shadowed() -> bool:
+    """Ray puts the working directory on its workers' path, where a checkout would hide this tokbin."""
+    return os.path.isdir("tokbin") and not os.path.samefile("tokbin", Path(__file__).parents[1])
+
+
+def _cannot_start(why: str) -> ExecutionError:
+    return ExecutionError(
+        Code.RAY_UNAVAILABLE, "cannot start Ray on this machine", why, "use --executor threads"
+    )
+
+
+def _private_variables() -> dict[str, str]:
     home = os.path.expanduser("~")
     folder = Path(tempfile.gettempdir(), f"tokbin-ray-home-{os.getuid()}")
     # Unless the home folder holds this file, Ray asks cloud metadata addresses where it is running.
@@ -40,8 +132,10 @@ def private_ray_environment() -> Iterator[str]:
     }
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         variables["RAY_AUTH_TOKEN_PATH"] = _token_file(home if os.access(home, os.W_OK) else folder)
-    with environment(variables):
-        yield home
+    if len(os.fsencode(os.environ.get("RAY_TMPDIR", os.environ.get("TMPDIR", "")))) > LONGEST_TMPDIR:
+        shorter = (path for path in ("/tmp", "/var/tmp", "/dev/shm") if os.access(path, os.W_OK))
+        variables["RAY_TMPDIR"] = next(shorter, "/tmp")
+    return variables
 
 
 def _token_file(home: str | Path) -> str:

@@ -146,14 +146,15 @@ def train_tokenizer(
     stored = Checkpoint(_checkpoint_path(folder, checkpoint))
 
     paths = as_list(inputs)
-    wanted = _plan(paths, settings, split_pattern, parse_sample(sample), stored, folder, reporter)
-    plan = stored.choose(wanted, may_replace=overwrite and bool(paths))
-    reporter.check_strict()
+    with execution.starting():
+        wanted = _plan(paths, settings, split_pattern, parse_sample(sample), stored, folder, reporter)
+        plan = stored.choose(wanted, may_replace=overwrite and bool(paths))
+        reporter.check_strict()
 
-    # With no inputs named, this goes on from an earlier run, and so with its limits.
-    last = LastRun() if paths else LastRun.read(stored.path / plan.name)
-    family = _family(plan.family)
-    counted = count(plan, family, stored, limits.next_run(last), execution, reporter)
+        # With no inputs named, this goes on from an earlier run, and so with its limits.
+        last = LastRun() if paths else LastRun.read(stored.path / plan.name)
+        family = _family(plan.family)
+        counted = count(plan, family, stored, limits.next_run(last), execution, reporter)
     if counted is None:
         issues, seconds = tuple(reporter.issues), time.monotonic() - began
         return TrainResult(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Generator, Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, overload
@@ -121,27 +121,28 @@ def build(
     limits = Limits.given(max_skipped, max_record)
     if append and overwrite:
         raise bad_argument("--append", append, "left out with --overwrite")
-    if split_pattern is not None or special_tokens:
-        tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
-    source = locate(target)
-    existing = Target(source)
-    request = Request(as_list(inputs), tokenizer, settings, engine, resume, overwrite, append)
-    (plan, is_published, abandoned, issues), loaded = plan_build(existing, request, reporter)
-    if is_published or not loaded:
-        return _unchanged(existing, plan, reporter)
-    reporter.note(*loaded.issues, *issues)
-    reporter.check_strict()
+    with nullcontext() if dry_run else execution.starting():
+        if split_pattern is not None or special_tokens:
+            tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
+        source = locate(target)
+        existing = Target(source)
+        request = Request(as_list(inputs), tokenizer, settings, engine, resume, overwrite, append)
+        (plan, is_published, abandoned, issues), loaded = plan_build(existing, request, reporter)
+        if is_published or not loaded:
+            return _unchanged(existing, plan, reporter)
+        reporter.note(*loaded.issues, *issues)
+        reporter.check_strict()
 
-    last_run = limits.next_run(LastRun.read(source / plan.name) if resume else LastRun())
-    job = BuildJob(source, plan, last_run, reporter, loaded)
-    if dry_run:
-        return estimate(plan, job.reader, loaded.encoder(), workers or usable_cpus(), reporter.issues)
-    with heartbeat(job.folder, lambda: task is None or not job.units_left()):
-        job.store_plan(execution.share(job.sizes), abandoned)
-        outcome = job.run(execution)
-        ran_until = time.monotonic()
-        if is_whole := job.is_whole():
-            job.publish()
+        last_run = limits.next_run(LastRun.read(source / plan.name) if resume else LastRun())
+        job = BuildJob(source, plan, last_run, reporter, loaded)
+        if dry_run:
+            return estimate(plan, job.reader, loaded.encoder(), workers or usable_cpus(), reporter.issues)
+        with heartbeat(job.folder, lambda: task is None or not job.units_left()):
+            job.store_plan(execution.share(job.weights()), abandoned)
+            outcome = job.run(execution)
+            ran_until = time.monotonic()
+            if is_whole := job.is_whole():
+                job.publish()
     now = time.monotonic()
     return result_of(
         source,

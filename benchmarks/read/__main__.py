@@ -1,4 +1,4 @@
-"""Times reading with warm pages, beside tokbin 0.1.0 and a nanoGPT-style loop, and opening a huge source."""
+"""Times reading with warm pages beside two peers, from a distant store and from a cold disk."""
 
 import argparse
 import sys
@@ -12,8 +12,9 @@ from benchmarks.harness.processes import run
 from benchmarks.harness.rounds import interleave, ratio, summary
 from benchmarks.harness.tables import print_table
 from benchmarks.harness.venvs import OLD_TOKBIN
-from benchmarks.read import data
+from benchmarks.read import cold, data, remote
 
+SECTIONS = ("warm", "huge", "remote", "cold")
 SIZES = ((32, 1024), (256, 4096))
 PAIRS = (("sample_windows", "tokbin 0.1.0"), ("Loader", "nanoGPT-style loop"))
 
@@ -60,15 +61,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.read", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--corpus", type=Path, default=corpus.DEFAULT_FOLDER)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     arguments = parser.parse_args()
-    parts = corpus.load(arguments.corpus)
+    print(machine.describe())
+    WORK.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
-        source = data.lay_out(
-            [part for part in parts if part.n_text_bytes < 200 * MB] or parts, Path(scratch)
-        )
-        print(f"{machine.describe()}: {len(source):,} tokens in {source.n_shards} shards a source")
-        batches(Path(scratch), arguments.rounds)
-        huge(Path(scratch, "huge"), arguments.rounds)
+        if "warm" in arguments.only:
+            parts = corpus.load(arguments.corpus)
+            source = data.lay_out(
+                [part for part in parts if part.n_text_bytes < 200 * MB] or parts, Path(scratch)
+            )
+            print(f"{len(source):,} tokens in {source.n_shards} shards a source")
+            batches(Path(scratch), arguments.rounds)
+        for name, section in {"huge": huge, "remote": remote.report, "cold": cold.report}.items():
+            if name in arguments.only:
+                section(Path(scratch, name), arguments.rounds)
 
 
 try:

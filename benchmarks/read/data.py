@@ -1,7 +1,8 @@
-"""The same tokens laid out for each reader, and a meta.json too big to have shards."""
+"""The same tokens laid out for each reader, and sources that are too big to build."""
 
 import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -52,3 +53,31 @@ def write_huge(folder: Path, n_shards: int, n_tokens: int) -> None:
     (folder / "meta.json").write_bytes(
         Meta(Vocabulary("", "", 128256, "uint32", 0, None), [build]).to_bytes()
     )
+
+
+def write_shard(folder: Path, n_tokens: int, *, sparse: bool) -> Path:
+    """A shard's `.bin` and `.ends`, less the suffix. Lengths are log-normal, around 700 tokens a document."""
+    folder.mkdir(parents=True)
+    rng, shard = np.random.default_rng(0), folder / "shard"
+    ends = np.cumsum(rng.lognormal(6, 1.05, n_tokens // 500).astype("<i8") + 1)
+    np.append(ends[ends < n_tokens], n_tokens).tofile(shard.with_suffix(".ends"))
+    with shard.with_suffix(".bin").open("wb") as file:
+        file.truncate(2 * n_tokens)
+        if not sparse:
+            rng.integers(50257, size=n_tokens, dtype=np.uint16).tofile(file)
+    return shard
+
+
+def link_source(folder: Path, shard: Path, n_shards: int) -> None:
+    """A source whose shards are all links to one."""
+    n_tokens, n_docs = (
+        shard.with_suffix(kind).stat().st_size // n for kind, n in [(".bin", 2), (".ends", 8)]
+    )
+    shards = [f"{unit:05d}-00" for unit in range(n_shards)]
+    columns = SplitColumns([n_tokens] * n_shards, [n_docs] * n_shards)
+    build = PublishedBuild("0" * 16, "", shards, shards, [0] * n_shards, {"train": columns})
+    (folder / build.name).mkdir(parents=True)
+    (folder / "meta.json").write_bytes(Meta(Vocabulary("", "", 50257, "uint16", 0, None), [build]).to_bytes())
+    for name in shards:
+        for kind in (".bin", ".ends"):
+            os.link(shard.with_suffix(kind), folder / build.name / f"train-{name}{kind}")

@@ -115,12 +115,14 @@ def test_two_ranks_over_gloo_make_up_the_global_batch(corpus, expected):
     environment = os.environ | {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
-        "WORLD_SIZE": "2",
+        "SLURM_STEP_NUM_TASKS": "2",
     }
     command = [sys.executable, Path(__file__).with_name("gather_ranks.py"), corpus]
     ranks = [
         subprocess.Popen(
-            command, env=environment | {"RANK": rank, "GLOO_SOCKET_IFNAME": "lo"}, stdout=subprocess.PIPE
+            command,
+            env=environment | {"SLURM_PROCID": rank, "GLOO_SOCKET_IFNAME": "lo"},
+            stdout=subprocess.PIPE,
         )
         for rank in "01"
     ]

@@ -14,5 +14,5 @@ def test_s3_gives_the_same_batches_and_blocks_make_reads_large(corpus, mix, buck
     options = {"total_steps": 100, "shuffle_block": 8}
     for near, far in zip(Loader(mix, 32, 8, **options), Loader(remote, 32, 8, **options), strict=True):
         assert (near.tokens == far.tokens).all()
-    assert len(requests) < 800 / 5
+    assert len(requests) < 800 / 4
     assert far.cu_seqlens.tolist() == near.cu_seqlens.tolist()

@@ -106,6 +106,7 @@ class LoaderDataset(IterableDataset[dict[str, Any]]):
 
     def __init__(self, loader: Loader, *, boundaries: bool = False) -> None:
         self._loader, self._boundaries = loader, boundaries
+        loader._check_rank()  # here too, since a spawned worker has no process group to ask
         loader.is_lent = True
         self._saved: dict[str, Any] | None = None  # for the next iteration to resume from
         self._own_copy: Loader | None = None  # of the loader: the one that this process iterates

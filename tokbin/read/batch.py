@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokbin.read.arguments import whole
-from tokbin.read.shards import Origin
+from tokbin.read.shards import PAGE, Origin
 from tokbin.read.source import Source, Tokens
 from tokbin.read.streams import Positions
 from tokbin.storage import concurrently
+
+LONGEST_SEARCH = 16 * PAGE  # documents, whose ends take 512 KiB
 
 
 @dataclass(eq=False)
@@ -72,16 +75,8 @@ class Batch:
         It is int32, as FlashAttention's varlen call takes it.
         """
         if self._cu_seqlens is None:
-            n_rows, width = self.inputs.shape
-
-            def ends_of(row: int) -> Any:
-                _, ends = self._sources[self._chosen[row]].docs_in(self.starts[row], width)
-                return np.minimum(ends, width) + row * width
-
-            is_remote = self._sources[self._chosen[0]].is_remote
-            rows = concurrently(ends_of, range(n_rows)) if is_remote else map(ends_of, range(n_rows))
-            self._cu_seqlens = np.unique(np.concatenate([[0], *rows])).astype(np.int32)
-        return self._cu_seqlens
+            read_boundaries([self])
+        return cast(NDArray[np.int32], self._cu_seqlens)
 
     @property
     def max_seqlen(self) -> int:
@@ -101,8 +96,53 @@ class Batch:
             row: Counted among this rank's rows, whereas `Loader.origins` counts in the global batch.
         """
         row = whole("row", row, -len(self.tokens), len(self.tokens) - 1)
-        return origins_in(self._sources[self._chosen[row]], int(self.starts[row]), self.tokens.shape[1])
+        source: Source = self._sources[self._chosen[row]]
+        return source._origins_in(int(self.starts[row]), self.tokens.shape[1])
 
 
-def origins_in(source: Source, start: int, length: int) -> list[Origin]:
-    return [source.origin(document) for document in source.docs_in(start, length)[0]]
+def read_boundaries(batches: Sequence[Batch]) -> None:
+    """Sets `cu_seqlens` for batches of one loader."""
+    sources, width = batches[0]._sources, batches[0].inputs.shape[1]
+    rows = [
+        row for batch in batches for row in zip(batch._chosen.tolist(), batch.starts.tolist(), strict=True)
+    ]
+    if sources[rows[0][0]].is_remote:
+        found = _remote_ends(sources, rows, width)
+        ends = (found[row] for row in rows)
+    else:
+        ends = (sources[number].docs_in(start, width)[1] for number, start in rows)
+    for batch in batches:
+        own = enumerate(islice(ends, len(batch.starts)))
+        flat = [np.minimum(each, width) + row * width for row, each in own]
+        batch._cu_seqlens = np.unique(np.concatenate([[0], *flat])).astype(np.int32)
+
+
+def _remote_ends(
+    sources: Sequence[Source], rows: list[tuple[int, int]], width: int
+) -> dict[tuple[int, int], Positions]:
+    """The ends within each row, by its source and start. Neighbours in a shard share one search."""
+    groups: list[tuple[int, list[int]]] = []
+    last_shard = None
+    for number, start in sorted(set(rows)):
+        source = sources[number]
+        shard, tokens_a_document = (number, source.stream.file_of(start)), len(source) / source.n_docs
+        if (
+            shard != last_shard
+            or start - groups[-1][1][-1] > PAGE * tokens_a_document
+            or start - groups[-1][1][0] > LONGEST_SEARCH * tokens_a_document
+        ):
+            groups.append((number, []))
+        groups[-1][1].append(start)
+        last_shard = shard
+
+    found = {}
+
+    def search(group: tuple[int, list[int]]) -> None:
+        number, starts = group
+        ends = sources[number].docs_in(starts[0], starts[-1] + width - starts[0])[1] + starts[0]
+        for start in starts:
+            first, last = ends.searchsorted([start + 1, start + width])
+            found[number, start] = ends[first : last + 1] - start
+
+    concurrently(search, groups)
+    return found

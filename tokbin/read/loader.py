@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import os
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from typing import Any, SupportsIndex
@@ -13,10 +12,11 @@ from tokbin.errors import Code, ConfigError, OutOfRangeError, bad_argument
 from tokbin.format import records
 from tokbin.format.mix import checked_weights, shares_of
 from tokbin.read.arguments import positive, whole
-from tokbin.read.batch import Batch, origins_in
+from tokbin.read.batch import Batch
 from tokbin.read.mixture import Mixture
 from tokbin.read.order import Order, Phase
 from tokbin.read.prefetch import RankReader, source_gone
+from tokbin.read.ranks import rank_and_world_size, warn_if_other_rank
 from tokbin.read.shards import Origin
 from tokbin.read.source import Source
 from tokbin.read.state import STATE_VERSION, SourceState, State
@@ -37,8 +37,9 @@ class Loader:
         batch_size: The rows in a step, over all ranks. It must be a multiple of the world size, and each
             rank gets a contiguous slice.
         seed: Chooses the order. It must be the same on every rank.
-        rank, world_size: By default, torchrun's `RANK` and `WORLD_SIZE`, or else 0 and 1. With tensor or
-            pipeline parallelism, pass the data-parallel ones.
+        rank, world_size: By default, those of `torch.distributed` or of torchrun's `RANK` and `WORLD_SIZE`,
+            or else 0 and 1. They are required if only a launcher such as `srun` shows several processes. With
+            tensor or pipeline parallelism, pass the data-parallel ones. See docs/reading.md#ranks.
         shuffle: `False` gives each source's windows in order, for evaluation.
         shuffle_block: Keeps this many adjacent windows close in the order, so that reads from S3 are large.
             See docs/reading.md#from-s3.
@@ -88,7 +89,8 @@ class Loader:
     ) -> None:
         self.block_size = whole("block_size", block_size, 1)
         self.batch_size = whole("batch_size", batch_size, 1)
-        self.rank, self.world_size = _rank_and_world_size(rank, world_size)
+        self.rank, self.world_size = rank_and_world_size(rank, world_size)
+        self._is_rank_found = rank is None and world_size is None
         if self.batch_size % self.world_size:
             raise bad_argument("batch_size", batch_size, f"a multiple of the world size, {self.world_size}")
         if not isinstance(schedule or {}, Mapping):
@@ -145,6 +147,7 @@ class Loader:
         """
         step = self._checked_step(step)
         if self._reader is None:
+            self._check_rank()
             end = min(self._epoch_limit, MOST_ROWS if self.total_steps is None else self.total_steps)
             sources = {
                 entry.key: (entry.name, self._sources.get(entry.name)) for entry in self._state.sources
@@ -175,7 +178,7 @@ class Loader:
         [name] = [entry.name for entry in self._state.sources if entry.key == self._order.keys[number]]
         if name not in self._sources:
             raise source_gone(name, step)
-        return origins_in(self._sources[name], int(window) * self.block_size, self.block_size + 1)
+        return self._sources[name]._origins_in(int(window) * self.block_size, self.block_size + 1)
 
     def epochs(self, tokens: float) -> dict[str, float]:
         """Return how many epochs of each source a budget of tokens means, by the source's name.
@@ -259,6 +262,10 @@ class Loader:
         """Of the data, weights and settings that it was made with."""
         return records.sha256(self._initial.to_bytes())[:16]
 
+    def _check_rank(self) -> None:
+        if self._is_rank_found:
+            warn_if_other_rank(self.rank, self.world_size)
+
     def _resumed_from(self, state: Mapping[str, Any]) -> State:
         def present_fingerprint(saved: SourceState) -> str:
             same_size = (each for each in self._initial.sources if each.n_windows == saved.n_windows)
@@ -316,18 +323,4 @@ def _sources_and_weights(
     for step, given in schedule.items():
         weights[whole("a step of the schedule", step, 0)] = shares_of(checked_weights(given, f"step {step}"))
     names = dict.fromkeys(name for shares in weights.values() for name in shares)
-    return {name: data.open(name) for name in names}, weights
-
-
-def _rank_and_world_size(rank: SupportsIndex | None, world_size: SupportsIndex | None) -> tuple[int, int]:
-    def from_environment(name: str, default: int) -> Any:
-        value = os.environ.get(name, str(default))
-        return int(value) if value.isdecimal() else value
-
-    size = whole("world_size", from_environment("WORLD_SIZE", 1) if world_size is None else world_size, 1)
-    if rank is None and size > 1 and "RANK" not in os.environ:
-        raise bad_argument("rank", None, "given, or every rank would get the same rows")
-    number = whole("rank", (from_environment("RANK", 0) if size > 1 else 0) if rank is None else rank, 0)
-    if number >= size:
-        raise bad_argument("rank", number, f"less than the world size, {size}")
-    return number, size
+    return data._open_all(names), weights

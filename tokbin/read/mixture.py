@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from tokbin.errors import Code, CompatibilityError, ConfigError, FormatError
 from tokbin.format.mix import checked_weights, read_mix, shares_of
 from tokbin.read.arguments import generator, whole
-from tokbin.read.source import Source, Tokens
-from tokbin.read.streams import Positions
+from tokbin.read.files import LARGEST_REQUEST
+from tokbin.read.source import Source, Sources, Tokens, open_each
+from tokbin.read.streams import Positions, remote_rows
 from tokbin.storage import PathLike, locate
 
 
@@ -33,7 +34,6 @@ class Mixture:
         root, split: What was opened.
         names: The sources' names, in the order given.
         weights: Their shares, which add up to 1.
-        sources: Each one's `Source`.
         dtype: The widest of their id types, which is that of a batch.
 
     Raises:
@@ -52,11 +52,10 @@ class Mixture:
         location = locate(root)
         self.root, self.split = location.public, split
         self._location, self._mmap = location.resolved(), mmap
-        self.sources: tuple[Source, ...] = ()
+        self._sources = Sources()
         shares = shares_of(checked_weights(weights, f"the mixture of {location}"))
         self.names, self.weights = tuple(shares), tuple(shares.values())
-        for name in self.names:
-            self.sources += (self.open(name),)
+        self._sources = self._open_all(self.names)
         self.dtype = np.result_type(*(source.dtype for source in self.sources))
 
     @classmethod
@@ -88,6 +87,11 @@ class Mixture:
         )
         return f"<Mixture {self.root} {self.split}: {shares}>"
 
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """The `Source` for each of `names`."""
+        return tuple(self._sources.values())
+
     def open(self, name: str) -> Source:
         """Return any source of the corpus, without adding it to the mixture.
 
@@ -101,25 +105,32 @@ class Mixture:
             >>> tokbin.Mixture("corpus", {"prose": 1}).open("code").name
             'code'
         """
-        if name in self.names[: len(self.sources)]:
-            return self.sources[self.names.index(name)]
-        try:
-            source = Source(self._location / name, self.split, mmap=self._mmap)
-        except FormatError as error:
-            raise (self._no_such_source(name) if error.code == Code.NOT_A_SOURCE else error) from None
-        for other in self.sources[:1]:
-            if changes := other.meta.vocabulary.differences(source.meta.vocabulary, of_storage=False):
+        return self._open_all([name])[name]
+
+    def _open_all(self, names: Iterable[str]) -> Sources:
+        def open_one(name: str) -> Source:
+            try:
+                return Source(self._location / name, self.split, mmap=self._mmap)
+            except FormatError as error:
+                raise (self._no_such_source(name) if error.code == Code.NOT_A_SOURCE else error) from None
+
+        names = list(names)
+        new = [name for name in names if name not in self._sources]
+        sources = self._sources | dict(zip(new, open_each(open_one, new, self._location), strict=True))
+        vocabulary = sources[self.names[0]].meta.vocabulary
+        for name in new:
+            if changes := vocabulary.differences(sources[name].meta.vocabulary, of_storage=False):
                 raise CompatibilityError(
                     Code.SOURCES_DIFFER,
                     f"the sources {self.names[0]!r} and {name!r} of {self.root} cannot be mixed",
                     f"in {name!r}, {'; '.join(changes)}",
                     "build one of them again with the other's tokenizer, BOS and EOS",
                 )
-        return source
+        return Sources({name: sources[name] for name in names})
 
     def choose(self, n: SupportsIndex, rng: np.random.Generator) -> NDArray[np.intp]:
         """Draws n indexes into `sources`."""
-        return generator(rng).choice(len(self.sources), size=whole("n", n, 0), p=self.weights)
+        return generator(rng).choice(len(self.names), size=whole("n", n, 0), p=self.weights)
 
     def batch(self, batch_size: SupportsIndex, block_size: SupportsIndex, rng: np.random.Generator) -> Tokens:
         """Return random windows, as an array of shape `(batch_size, block_size)`.
@@ -136,15 +147,15 @@ class Mixture:
             >>> tokbin.Mixture.from_config("corpus").batch(4, 257, np.random.default_rng(0)).shape
             (4, 257)
         """
-        block_size = whole("block_size", block_size, 1)
-        for source in self.sources:
+        block_size, sources = whole("block_size", block_size, 1), self.sources
+        for source in sources:
             source.check_holds(block_size)  # now, and not on the step that first draws a rare source
         chosen = self.choose(whole("batch_size", batch_size, 0), rng)
         starts = np.empty(len(chosen), np.int64)
         for number in np.unique(chosen).tolist():
             rows = (chosen == number).nonzero()[0]
-            starts[rows] = self.sources[number].draw_starts(len(rows), block_size, rng)
-        return gather(self.sources, chosen, starts, block_size, self.dtype)
+            starts[rows] = sources[number].draw_starts(len(rows), block_size, rng)
+        return gather(sources, chosen, starts, block_size, self.dtype)
 
     def _no_such_source(self, name: str) -> ConfigError:
         folders = self._location.folders()
@@ -160,13 +171,23 @@ class Mixture:
 
 
 def gather(
-    sources: Sequence[Source], chosen: NDArray[np.intp], starts: Positions, length: int, dtype: np.dtype[Any]
+    sources: Sequence[Source],
+    chosen: NDArray[np.intp],
+    starts: Positions,
+    length: int,
+    dtype: np.dtype[Any],
+    scattered: bool = True,
+    largest_request: int = LARGEST_REQUEST,
 ) -> Tokens:
     """Row i is the window of sources[chosen[i]] at starts[i]."""
+    drawn = [(sources[number], (chosen == number).nonzero()[0]) for number in set(chosen.tolist())]
+    fetched = None
+    if drawn and drawn[0][0].is_remote:  # then all are, being of one corpus
+        wanted = [(source.stream, starts[mine]) for source, mine in drawn]
+        fetched = iter(remote_rows(wanted, length, largest_request))
     rows: list[Any] = [None] * len(starts)
-    for number in set(chosen.tolist()):
-        source, mine = sources[number], (chosen == number).nonzero()[0]
-        windows: list[Any] = source.stream.rows(starts[mine], length)
+    for source, mine in drawn:
+        windows: list[Any] = next(fetched) if fetched else source.stream.rows(starts[mine], length, scattered)
         if source.dtype != dtype:
             windows = [np.frombuffer(window, source.dtype).astype(dtype) for window in windows]
         for row, window in zip(mine.tolist(), windows, strict=True):

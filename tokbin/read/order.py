@@ -39,7 +39,7 @@ class Order:
         """`shuffle_block` is None for no shuffling."""
         self.phases = list(phases)
         self.keys = sorted(n_windows)  # so that the order of a mix.json's lines does not matter
-        self._shuffle_block = shuffle_block
+        self.shuffle_block = shuffle_block
         self._sizes = np.array([n_windows[key] for key in self.keys], np.uint64)
         self._seeds = np.array([key_of(seed, key) for key in self.keys], np.uint64)
         self._steps = [phase.step for phase in phases]
@@ -79,10 +79,10 @@ class Order:
             (firsts[:, None] + np.array(rows)).ravel().astype(np.uint64)
         )
         draws = (counts.astype(np.int64) + self._counts_before[number][sources]).astype(np.uint64)
-        if self._shuffle_block is None:
+        if self.shuffle_block is None:
             windows = draws % self._sizes[sources]
         else:
-            windows = shuffled(draws, self._sizes[sources], self._seeds[sources], self._shuffle_block)
+            windows = shuffled(draws, self._sizes[sources], self._seeds[sources], self.shuffle_block)
         return sources.reshape(len(steps), -1), windows.astype(np.int64).reshape(len(steps), -1)
 
     def _draw(self, phase: int, step: int) -> int:

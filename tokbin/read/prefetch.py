@@ -17,16 +17,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokbin.errors import Code, OutOfRangeError
-from tokbin.read.batch import Batch
+from tokbin.read.batch import Batch, read_boundaries
+from tokbin.read.files import LARGEST_REQUEST
 from tokbin.read.mixture import gather
 from tokbin.read.order import Order
 from tokbin.read.source import Source
 from tokbin.read.streams import Positions
+from tokbin.storage.base import CONCURRENT_CALLS
 
 T = TypeVar("T")
 
 LONGEST_STRIDE = 256  # more is a jump, and not the turn of a DataLoader's worker
 MOST_ROWS_IN_CHUNK = 16384  # the order costs about a millisecond a call, however few the rows
+SMALLEST_REQUEST_LIMIT = 256 << 10  # however small prefetch_bytes is, neighbours may share this much
+LONG_RUN = 256 << 10  # bytes
+RANKS_ON_A_NODE = 8
 
 Rows = tuple[NDArray[np.intp], Positions]  # each row's source and start
 
@@ -52,8 +57,14 @@ class RankReader:
         present = [source for source in self._sources if source is not None]
         self._dtype = np.result_type(*(source.dtype for source in present))
         self._reads_ahead = prefetch_bytes > 0 and not all(source.is_mapped for source in present)
-        # Two chunks are held, and the one being read is held twice for a moment.
-        rows_that_fit = prefetch_bytes // 3 // ((block_size + 1) * self._dtype.itemsize)
+        # Two chunks are held. The last third is for the answers in flight, and then for a copy of the chunk.
+        row_bytes = (block_size + 1) * self._dtype.itemsize
+        rows_that_fit, in_flight = prefetch_bytes // 3 // row_bytes, prefetch_bytes // 3 // CONCURRENT_CALLS
+        self._largest_request = min(max(in_flight, SMALLEST_REQUEST_LIMIT), LARGEST_REQUEST)
+        # What the kernel reads ahead in a long run is soon used, unless it goes to ranks on other nodes.
+        self._scattered = order.shuffle_block is not None and (
+            order.shuffle_block * row_bytes < LONG_RUN or world_size > RANKS_ON_A_NODE
+        )
         self._rows_in_chunk = (
             min(rows_that_fit, MOST_ROWS_IN_CHUNK) if self._reads_ahead else MOST_ROWS_IN_CHUNK
         )
@@ -85,12 +96,19 @@ class RankReader:
             return list(zip(chosen, starts, strict=True))
         batches = self._read(steps, chosen.ravel(), starts.ravel())
         if self._wants_boundaries:
-            for batch in batches:
-                _ = batch.cu_seqlens
+            read_boundaries(batches)
         return list(batches)
 
     def _read(self, steps: range, chosen: NDArray[np.intp], starts: Positions) -> list[Batch]:
-        tokens = gather(self._sources, chosen, starts, self._block_size + 1, self._dtype)
+        tokens = gather(
+            self._sources,
+            chosen,
+            starts,
+            self._block_size + 1,
+            self._dtype,
+            self._scattered,
+            self._largest_request,
+        )
         if len(steps) == 1:
             return [Batch(steps[0], tokens, starts, chosen, self._sources, self._names)]
         parts = zip(steps, *(np.split(array, len(steps)) for array in (tokens, starts, chosen)), strict=True)

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
-from itertools import accumulate, compress, count
+from itertools import accumulate, compress, count, pairwise
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
 from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
 from tokbin.format.skips import Skip
+from tokbin.read.files import BLOCK, expected
 from tokbin.read.streams import Positions, Stream
 from tokbin.storage import Location, concurrently
 
 PAGE = 4096  # ends read at a time
+PAGE_STEP = BLOCK // 8  # pages begin at multiples of this, so that nearby searches use the same cached blocks
 
 
 class Shards:
@@ -100,11 +102,13 @@ def ends_over(shards: Shards, ends: Stream, shard: int, start: int, stop: int) -
     base, n_docs = int(ends.starts[shard]), int(shards.documents[shard])
     # The wanted end has an index from low up to high, and those ends lie between the two token counts.
     low, high, low_tokens, high_tokens = 0, n_docs, 0, int(shards.tokens[shard])
+    size = PAGE + (stop - start) * n_docs // high_tokens // PAGE_STEP * PAGE_STEP
     for attempt in count():
-        # A guess by proportion nearly always hits. Halving every other time bounds the worst case.
-        share = 0.5 if attempt % 2 else (start - low_tokens) / max(high_tokens - low_tokens, 1)
-        first = max(low, min(low + int(share * (high - low)) - PAGE // 2, high - PAGE))
-        page = ends.read(base + first, min(PAGE, high - first))
+        # A guess by proportion nearly always hits. Halving every third time bounds the worst case.
+        share = 0.5 if attempt % 3 == 2 else (start - low_tokens) / max(high_tokens - low_tokens, 1)
+        guess = round((low + share * (high - low)) / PAGE_STEP) * PAGE_STEP
+        first = max(low, min(guess - PAGE // 2, high - PAGE))
+        page = ends.read(base + first, min(size, high - first))
         if not len(page):
             break
         if page[-1] <= start:
@@ -152,28 +156,34 @@ class Origins:
         self._plan = cache(self._read_plan)
         self._runs = lru_cache(16)(self._read_runs)
 
-    def of(self, document: int, shard: int, index: int) -> Origin:
-        """`index` is the document's number within the shard."""
+    def of(self, document: int, shard: int, indexes: range) -> list[Origin]:
+        """`indexes` numbers the documents in the shard, and `document` the first of them in the split."""
         build, number = self._shards.find(shard)
         plan, manifest, runs = self._plan(build.name), *self._runs(shard)
-        first, file_in_unit, place = runs[runs[:, 0].searchsorted(index, "right") - 1].tolist()
-        place += index - first + build.places_before[number]
-        own_id = self._own_id(shard, index) if manifest.splits[self._shards.split].with_ids else None
-        if not plan.files:
-            return Origin(self._shards.source.name, document, own_id, None, place + 1)
-        file = plan.files[plan.units[names.unit_of(manifest.shard)].first_file + file_in_unit]
-        is_whole_file = file_types.is_one_document(file.name, plan.settings)
-        own_id = own_id or (file.name if is_whole_file else f"{file.name}:{place}")
-        return Origin(self._shards.source.name, document, own_id, plan.path_of(file), place + 1)
+        has_ids = manifest.splits[self._shards.split].with_ids
+        own_ids = self._own_ids(shard, indexes) if has_ids else [None] * len(indexes)
+        origins = []
+        for index, own_id in zip(indexes, own_ids, strict=True):
+            first, file_in_unit, place = runs[runs[:, 0].searchsorted(index, "right") - 1].tolist()
+            place += index - first + build.places_before[number]
+            made_id = path = None
+            if plan.files:
+                file = plan.files[plan.units[names.unit_of(manifest.shard)].first_file + file_in_unit]
+                is_whole_file = file_types.is_one_document(file.name, plan.settings)
+                made_id, path = file.name if is_whole_file else f"{file.name}:{place}", plan.path_of(file)
+            in_split = document + index - indexes.start
+            origins.append(Origin(self._shards.source.name, in_split, own_id or made_id, path, place + 1))
+        return origins
 
-    def _own_id(self, shard: int, index: int) -> str | None:
-        ends = _read_ids(self._shards.path(names.ID_ENDS, shard), 8 * max(index - 1, 0), 8 * (index + 1))
-        start, stop = [0, *np.frombuffer(ends, "<i8").tolist()][-2:]
-        return (
-            _read_ids(self._shards.path(names.IDS, shard), start, stop).decode(errors="replace")
-            if stop > start
-            else None
-        )
+    def _own_ids(self, shard: int, indexes: range) -> list[str | None]:
+        path = self._shards.path(names.ID_ENDS, shard)
+        stored = _read_ids(path, 8 * max(indexes.start - 1, 0), 8 * indexes.stop)
+        ends = [0, *np.frombuffer(stored, "<i8").tolist()][-len(indexes) - 1 :]
+        if ends[0] < 0 or ends != sorted(ends):
+            raise damaged(path, "its ids' ends are out of order")
+        ids = _read_ids(self._shards.path(names.IDS, shard), ends[0], ends[-1])
+        spans = pairwise(end - ends[0] for end in ends)
+        return [ids[start:stop].decode(errors="replace") or None for start, stop in spans]
 
     def _read_plan(self, name: str) -> Plan:
         return read_plan(
@@ -189,7 +199,8 @@ class Origins:
 
 
 def _read_ids(path: Location, start: int, stop: int) -> bytes:
-    data = path.read_range(start, stop)[0] if start >= 0 and path.stat() else b""
+    with expected(path):
+        data = path.read_range(start, stop)[0] if start < stop else b""
     if len(data) != stop - start:
         raise damaged(path, "it lacks a document's id")
     return data

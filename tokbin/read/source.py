@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, SupportsIndex, overload
 
@@ -12,12 +13,14 @@ from tokbin.errors import Code, CompatibilityError, ConfigError, OutOfRangeError
 from tokbin.format import names
 from tokbin.format.meta import read_meta
 from tokbin.read.arguments import generator, whole
-from tokbin.read.files import MappedFiles, PreadFiles, RemoteFiles
+from tokbin.read.files import CachedRemoteFiles, MappedFiles, PreadFiles, RemoteFiles
 from tokbin.read.shards import Origin, Origins, Shards, ends_over
 from tokbin.read.streams import Access, Positions, Stream
-from tokbin.storage import PathLike, locate
+from tokbin.storage import Location, PathLike, concurrently, locate
 
 Tokens = NDArray[np.unsignedinteger[Any]]
+
+OPENED_AT_ONCE = 64  # as many as an S3 client keeps connections
 
 
 class Source:
@@ -63,6 +66,7 @@ class Source:
         access: Access = RemoteFiles if self.is_remote else MappedFiles if mmap else PreadFiles
         shards = self._shards = Shards(location.resolved(), split, self.meta)
         self.stream = Stream(partial(shards.path, names.TOKENS), shards.tokens, self.dtype.name, access)
+        access = CachedRemoteFiles if self.is_remote else access
         self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
         self._origins = Origins(shards)
         self._length = len(self.stream)
@@ -186,7 +190,20 @@ class Source:
             >>> origin.file, origin.line
             ('.../data/code/cpython.jsonl', 3)
         """
-        return self._origins.of(*self._find_document(i))
+        i, shard, index = self._find_document(i)
+        return self._origins.of(i, shard, range(index, index + 1))[0]
+
+    def _origins_in(self, start: int, length: int) -> list[Origin]:
+        """Of the documents that a window touches."""
+        documents, _ = self.docs_in(start, length)
+
+        def of_shard(span: tuple[int, int, int]) -> list[Origin]:
+            shard, first, stop = span
+            return self._origins.of(int(self._ends.starts[shard]) + first, shard, range(first, stop))
+
+        spans = self._ends.spans(documents.start, len(documents))
+        parts = concurrently(of_shard, spans) if self.is_remote else map(of_shard, spans)
+        return [origin for part in parts for origin in part]
 
     def id_of_doc(self, i: SupportsIndex) -> str | None:
         """Return the id that a document was stored with, or else one made from its input file.
@@ -269,6 +286,22 @@ def read_source(path: PathLike, split: str = "train", *, mmap: bool = True) -> S
         <Source corpus/prose train: ... tokens, ... documents>
     """
     return Source(path, split, mmap=mmap)
+
+
+class Sources(dict[str, Source]):
+    """Sources of one corpus, by name. Unpickling opens them together, and not one after another."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen_all, ({name: source.__reduce__()[1] for name, source in self.items()},)
+
+
+def open_each(open_one: Callable[[Any], Source], items: Sequence[Any], near: Location) -> list[Source]:
+    return concurrently(open_one, items, OPENED_AT_ONCE) if near.is_remote else list(map(open_one, items))
+
+
+def _reopen_all(arguments: dict[str, tuple[Any, ...]]) -> Sources:
+    each = list(arguments.values())
+    return Sources(zip(arguments, open_each(lambda one: _reopen(*one), each, each[0][0]), strict=True))
 
 
 def _reopen(path: PathLike, name: str, split: str, mmap: bool, fingerprint: str) -> Source:

@@ -21,6 +21,13 @@ from tokbin.storage import locate
 
 OUTAGE_SECONDS = 60
 FAULTS = {"500s": "5xx", "resets": "reset", "silence": "silence"}
+TOKBIN = ("-m", "tokbin")
+# SeaweedFS 4.18 ignores CRC32, and so gets MD5. This sends it what a store that checks CRC32 would get.
+TOKBIN_WITH_CRC32 = (
+    "-c",
+    "from tokbin.__main__ import main; from tokbin.storage.s3_upload import Target; "
+    "Target.with_checksum = lambda _, send, echo: bool(send(True)); main()",
+)
 READ_BATCHES = """
 import hashlib, sys, tokbin
 digest = hashlib.sha256()
@@ -36,14 +43,16 @@ def s3(arguments: argparse.Namespace, scratch: Path, tokenizer: str) -> None:
     megabytes = sum(path.stat().st_size for path in paths) / MB
     with tempfile.TemporaryDirectory(dir=scratch) as folder, seaweedfs(Path(folder)):
 
-        def cpu_seconds(target: str, inputs: list[Any]) -> float:
-            finished = _build(target, inputs, tokenizer, loopback.environment(scratch))
+        def cpu_seconds(target: str, inputs: list[Any], program: tuple[str, str] = TOKBIN) -> float:
+            finished = _build(target, inputs, tokenizer, loopback.environment(scratch), program=program)
             locate(target).delete_all()
             return finished.cpu_seconds
 
+        stored = [_upload(path) for path in paths]
         runs = {
             "disk": partial(cpu_seconds, f"{folder}/out", paths),
-            "S3": partial(cpu_seconds, f"{BUCKET}/out", [_upload(path) for path in paths]),
+            "S3, MD5": partial(cpu_seconds, f"{BUCKET}/out", stored),
+            "S3, CRC32": partial(cpu_seconds, f"{BUCKET}/out", stored, TOKBIN_WITH_CRC32),
         }
         seconds = interleave("s3", runs, arguments.rounds)
     rows = [[name, summary(each), ratio(each, seconds["disk"])] for name, each in seconds.items()]
@@ -94,9 +103,14 @@ def _upload(path: Path) -> str:
 
 
 def _build(
-    target: str, inputs: list[Any], tokenizer: str, environment: dict[str, str], *options: str
+    target: str,
+    inputs: list[Any],
+    tokenizer: str,
+    environment: dict[str, str],
+    *options: str,
+    program: tuple[str, str] = TOKBIN,
 ) -> Finished:
-    command = [sys.executable, "-m", "tokbin", "build", target, "--json", "--tokenizer", tokenizer, *options]
+    command = [sys.executable, *program, "build", target, "--json", "--tokenizer", tokenizer, *options]
     finished = run(
         [*command, "--executor=threads", *(f"--from={each}" for each in inputs)], None, environment
     )

@@ -199,5 +199,6 @@ def test_over_tls_a_certificate_is_checked_and_a_body_is_not_hashed(bucket, moto
             locate(f"{bucket}/a").write(b"")
         monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
         locate(f"{bucket}/a").write(data := bytes(range(256)) * 40_000)
-        assert {seen.headers["X-Amz-Content-SHA256"] for seen in proxy.seen} == {"UNSIGNED-PAYLOAD"}
+        puts = [seen for seen in proxy.seen if seen.line.startswith("PUT")]
+        assert {seen.headers["X-Amz-Content-SHA256"] for seen in puts} == {"UNSIGNED-PAYLOAD"}
         assert locate(f"{bucket}/a").read() == data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable
@@ -123,16 +124,22 @@ class Store:
             response_checksum_validation="when_required",
         )
         client = session.client("s3", endpoint_url=self.endpoint, region_name=self.region, config=config)
-        endpoint = urlsplit(client.meta.endpoint_url)
-        _ = endpoint.port  # raises now what the first request would
-        if endpoint.scheme == "https":
-            # Unless a body has Content-MD5, boto3 would take its SHA-256 too, which TLS makes needless.
-            client.meta.config.s3 = {"payload_signing_enabled": False, **(client.meta.config.s3 or {})}
+        _ = urlsplit(client.meta.endpoint_url).port  # raises now what the first request would
+        unhashed = copy.copy(client.meta.config)
+        unhashed.s3 = {"payload_signing_enabled": False, **(unhashed.s3 or {})}
+        for call in ("PutObject", "UploadPart"):
+            client.meta.events.register(f"before-sign.s3.{call}", partial(_spare_the_hash, unhashed))
         for call in SLOW_CALLS:
             client.meta.events.register(f"before-call.s3.{call}", _allow_more_time)
         if not unsigned:
             client.meta.events.register("before-sign.s3", partial(_check_credentials, credentials))
         return client
+
+
+def _spare_the_hash(unhashed: Any, request: Any, **_: object) -> None:
+    """boto3 would sign a body's SHA-256. That is needless where TLS guards it, or its MD5 is signed."""
+    if request.url.startswith("https") or "Content-MD5" in request.headers:
+        request.context["client_config"] = unhashed
 
 
 def _allow_more_time(context: dict[str, Any], **_: object) -> None:

@@ -4,9 +4,9 @@ import itertools
 import os
 import sys
 
-import tokbin.storage.s3
 import tokbin.write.build
-from tokbin.storage.local import _PendingLocalFile
+from tokbin.storage.local import LocalPath, _PendingLocalFile
+from tokbin.storage.s3 import S3Path
 from tokbin.storage.s3_upload import Upload
 
 root, data, tokenizer = sys.argv[1:]
@@ -27,7 +27,7 @@ def die_at(fatal_step):
         return call
 
     _PendingLocalFile.commit, Upload.commit = deadly(_PendingLocalFile.commit), deadly(Upload.commit)
-    tokbin.storage.s3.S3Path.swap = deadly(tokbin.storage.s3.S3Path.swap)
+    LocalPath.swap, S3Path.swap = deadly(LocalPath.swap), deadly(S3Path.swap)
 
 
 for step in itertools.count():

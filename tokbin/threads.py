@@ -68,7 +68,7 @@ def submit_ahead(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[Future
             raise
         yield from pending
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)  # one may be waiting out an outage
 
 
 @contextmanager

@@ -138,7 +138,7 @@ def jsonl(
     Unlike `build`, it takes only the files that match `pattern`, and warns of compressed ones that it misses.
 
     Args:
-        root: A file, a folder, a glob or an `s3://` address.
+        root: A file, a folder, a glob or an address, as for `build`.
         field: The key with the text, as `a.b` if nested.
         pattern: The files to take of a folder. `"*.jsonl*"` takes the compressed ones too.
 
@@ -169,7 +169,7 @@ def txt_dir(root: PathLike, *, pattern: str = "*.txt") -> _Files[tuple[str, byte
     """Read text files, one document each, for a program that changes them on their way to `Dataset.write`.
 
     Args:
-        root: A file, a folder, a glob or an `s3://` address.
+        root: A file, a folder, a glob or an address, as for `build`.
         pattern: The files to take of a folder. It warns of compressed ones that this misses.
 
     Returns:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +14,7 @@ from pathlib import Path
 from tokbin.errors import Code, ExecutionError, StorageError
 from tokbin.format import names
 from tokbin.format.plan import InputFile
-from tokbin.storage import Location
+from tokbin.storage import Location, retry
 from tokbin.storage.local import PENDING_SUFFIX
 from tokbin.version import __version__
 
@@ -56,13 +56,13 @@ class Preflight:
     def on_worker(self) -> str | None:
         """Gives the name of a file that it left, if the driver must look for it."""
         threads = ThreadPoolExecutor(1)
-        try:
-            return threads.submit(self._try_storage).result(STORAGE_SECONDS)
-        except TimeoutError:
-            what, why = "its storage does not answer", f"a first look took over {STORAGE_SECONDS:g} s"
-            raise ExecutionError(Code.NODE_UNFIT, what, why, "check its mounts and network") from None
-        finally:
-            threads.shutdown(wait=False)
+        attempt = threads.submit(self._try_storage)
+        threads.shutdown(wait=False)
+        while not wait([attempt], STORAGE_SECONDS).done:
+            if not retry.waiting():  # an outage has a deadline of its own
+                what, why = "its storage does not answer", f"a first look took over {STORAGE_SECONDS:g} s"
+                raise ExecutionError(Code.NODE_UNFIT, what, why, "check its mounts and network")
+        return attempt.result()
 
     def _try_storage(self) -> str | None:
         if not _appears(self.folder / names.PLAN):

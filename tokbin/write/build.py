@@ -77,7 +77,7 @@ def build(
 
     Args:
         target: The source to write: a folder or an `s3://` address.
-        inputs: Files, folders, globs or `s3://` addresses, as `--from`.
+        inputs: Files, folders, globs, or `s3://`, `hf://` or `https://` addresses, as `--from`.
         tokenizer: A file, a folder, a Hub id, a `Tokenizer`, or [another library's](tokenizers.md#loading).
         split_pattern: How a bare vocabulary file splits text: a name such as `"cl100k"`, or a regex.
         special_tokens: The special tokens of such a file, as `--special`: a list, or a dict from token to id.

@@ -1,41 +1,19 @@
-"""How a second actor pays, what the driver costs at scale, and the chaos test over many seeds."""
+"""What actors, a private Ray and tiny files cost, the driver at scale, and the chaos test over many seeds."""
 
 import argparse
-import json
 import os
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
 from benchmarks import corpus
 from benchmarks.cluster.s3 import outages, s3
+from benchmarks.cluster.workers import IN_MEMORY, actors, private_ray, tiny_files
 from benchmarks.harness import MB, ROOT, WORK, BenchmarkError, loopback, machine, say
 from benchmarks.harness.processes import run
-from benchmarks.harness.rounds import interleave, ratio, summary
 from benchmarks.harness.tables import figure, print_table
-
-IN_MEMORY = "/dev/shm"
-
-
-def actors(arguments: argparse.Namespace, scratch: Path, tokenizer: str) -> None:
-    """Each actor gets one core, Ray's own processes included: on two, a lone actor would use both."""
-    parts = corpus.load(arguments.corpus)
-
-    def build(count: int) -> float:
-        with tempfile.TemporaryDirectory(dir=scratch) as out:
-            command = [sys.executable, "-m", "tokbin", "build", out, "--json", "--tokenizer", tokenizer]
-            command += [f"--from={part.path}" for part in parts] + ["--executor=ray", f"--workers={count}"]
-            result = json.loads(
-                run(command, machine.choose_cores(count), loopback.environment(scratch)).stdout
-            )
-        return float(result["result"]["stats"]["n_text_bytes"] / MB / result["result"]["work_seconds"])
-
-    rates = interleave("actors", {"one": partial(build, 1), "two": partial(build, 2)}, arguments.rounds)
-    rows = [[name, summary(each), ratio(each, rates["one"])] for name, each in rates.items()]
-    print_table("Ray actors, a core each, start-up aside", ["actors", "MB/s", "times one"], rows)
 
 
 def driver(_: argparse.Namespace, scratch: Path, tokenizer: str) -> None:
@@ -76,7 +54,7 @@ def chaos(arguments: argparse.Namespace, scratch: Path, _: str) -> None:
         "-m",
         "pytest",
         "-qs",
-        str(ROOT / "tests/write/executors/test_nodes.py"),
+        str(ROOT / "tests/jobs/test_nodes.py"),
         "-k",
         "zombie",
     ]
@@ -85,12 +63,16 @@ def chaos(arguments: argparse.Namespace, scratch: Path, _: str) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (actors, driver, chaos, s3, outages)}
+    sections = {
+        section.__name__: section for section in (actors, private_ray, tiny_files, driver, chaos, s3, outages)
+    }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
     parser.add_argument(
         "sections", nargs="*", metavar="SECTION", help=f"{', '.join(sections)}; all by default"
     )
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--files", type=int, default=100_000, help="how many, for tiny_files")
+    parser.add_argument("--other", metavar="PROGRAM", help="another release's `tokbin`, for tiny_files")
     parser.add_argument("--seeds", default="50", help="how many, or FIRST:STOP")
     parser.add_argument("--corpus", type=Path, default=corpus.DEFAULT_FOLDER)
     arguments = parser.parse_args()

@@ -5,13 +5,14 @@ import io
 import json
 import pickle
 import random
+import threading
 import time
 
 import huggingface_hub.constants
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hub_server import DATASET, SIGNATURE, TOKEN, Hub
+from hub_server import DATASET, SIGNATURE, TOKEN, Hub, error
 from support import documents, expected_ids, fails, shard_hashes, stop_partway, stored_files
 
 import tokbin
@@ -246,6 +247,23 @@ def test_an_address_is_no_target(hub, data, tiny, corpus, cli, scheme):
         ["info", target],
     ):
         assert cli(*command)["error"]["code"] == Code.ONLY_INPUT, command
+
+
+def test_a_listing_that_is_never_answered_ends_at_the_deadline(hub, out, tiny, monkeypatch):
+    monkeypatch.setenv("TOKBIN_RETRY_SECONDS", "1")
+    over = threading.Event()
+    monkeypatch.setattr(hub, "_tree", lambda *_: over.wait() and error(404, "EntryNotFound"))
+    try:
+        with fails(tokbin.StorageError, Code.STORAGE_FAILED, "did not answer"):
+            tokbin.build(out, DATASET, tiny)
+    finally:
+        over.set()
+
+
+def test_a_token_with_a_stray_character_is_blamed(hub, out, tiny, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_abc\u2019")
+    with fails(tokbin.StorageError, Code.ACCESS_DENIED, "the token holds"):
+        tokbin.build(out, DATASET, tiny)
 
 
 def test_an_empty_file_is_warned_of(hub, out, tiny):

@@ -1,10 +1,12 @@
 """The pool's decisions, on real threads with faults put into the real worker."""
 
+import os
 import threading
 import time
 from collections import Counter
 
 import pytest
+from fault_proxy import FaultProxy
 from support import fails, shard_hashes, wait_until
 
 import tokbin
@@ -152,3 +154,14 @@ def test_a_unit_is_tried_again_only_after_a_pause(tmp_path, data, tiny, meddle, 
 
     meddle(fail_for_a_moment)
     assert tokbin.build(tmp_path / "out", data / "a.jsonl", tiny, executor="threads").stats.n_docs == 120
+
+
+def test_a_build_ends_at_the_deadline_and_does_not_wait_again_for_each_unit(bucket, data, tiny, monkeypatch):
+    monkeypatch.setenv("TOKBIN_RETRY_SECONDS", "0.5")
+    issues = []
+    with FaultProxy(os.environ["AWS_ENDPOINT_URL"], rate=0) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        proxy.script("5xx", r"PUT .*\.bin")
+        with fails(StorageError, Code.STORAGE_FAILED, "TOKBIN_RETRY_SECONDS is 0.5"):
+            tokbin.build(bucket, data, tiny, observer=issues.append, **SMALL)
+    assert Code.UNIT_RETRIED not in [getattr(each, "code", None) for each in issues]

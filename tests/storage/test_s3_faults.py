@@ -79,7 +79,7 @@ def test_an_input_that_stays_unreadable_is_not_taken_for_bad_data(
     upload(data, f"{bucket}/in")
     proxy.script("short-body", r"^GET .*/in/(b\.jsonl\.gz|e\.parquet)")
     for name in ("b.jsonl.gz", "e.parquet"):
-        with fails(ExecutionError, Code.UNITS_FAILED, f"cannot use {bucket}/in/{name}"):
+        with fails(StorageError, Code.STORAGE_FAILED, f"cannot use {bucket}/in/{name}"):
             tokbin.build(tmp_path / name, f"{bucket}/in/{name}", tiny)
 
 

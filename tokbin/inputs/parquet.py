@@ -90,6 +90,12 @@ class _Watched(io.RawIOBase):
         self.ranges: list[tuple[int, int]] = []
         self._size, self._position = size, 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position

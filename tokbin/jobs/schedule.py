@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Collection
@@ -10,7 +11,7 @@ from typing import Any
 from tokbin.errors import Code, ExecutionError, Issue, TokbinError
 from tokbin.jobs.job import Job, Report, Task
 from tokbin.progress import Reporter
-from tokbin.storage.retry import retry_seconds
+from tokbin.storage.retry import OutageError, retry_seconds
 
 MOST_ATTEMPTS = 4
 PAUSE_SECONDS = (1, 4, 16)  # after storage has failed a unit once, twice and three times
@@ -30,6 +31,7 @@ class Schedule:
         self._failed: dict[int, TokbinError] = {}
         self._failed_in_a_row = 0
         self._paused_until = 0.0
+        self._committed_at = -math.inf
         self._first_error: TokbinError | None = None
         weights = job.weights()
         self._waiting = deque(sorted((n for n in job.units_left() if n in units), key=lambda n: -weights[n]))
@@ -71,7 +73,7 @@ class Schedule:
         if report.committed:
             self.job.shards.setdefault(task.number, []).append(report.committed)
             self._attempts.pop(task.number, None)  # a unit that gets on may fail as often as it must
-            self._failed_in_a_row = 0
+            self._failed_in_a_row, self._committed_at = 0, time.monotonic()
         if not report.is_final:
             self._open[task.number] = report.done
         if report.error:
@@ -100,6 +102,9 @@ class Schedule:
                 raise error
             self._first_error = self._first_error or error
             return
+        # If other workers got on meanwhile, it is that one's trouble, and another may take the unit.
+        if isinstance(error, OutageError) and time.monotonic() - self._committed_at >= retry_seconds():
+            raise error
         self._attempts[unit] += 1
         if self._attempts[unit] >= MOST_ATTEMPTS:
             self._failed[unit] = error

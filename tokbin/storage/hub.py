@@ -138,6 +138,8 @@ class HubPath(ServedPath):
         return []
 
     def _call(self, call: Callable[[HfApi], T]) -> T:
+        self._token_for(self.endpoint)  # the library's own complaint would not name it
+
         def attempt() -> T:
             try:
                 return call(huggingface_hub.HfApi(self.endpoint))
@@ -149,12 +151,16 @@ class HubPath(ServedPath):
                     raise self._refusal(answer.status_code, answer.headers) from None
                 raise self._failure(error) from None
 
-        return self.retry(attempt)
+        return self.retry(attempt, max(self.retry.seconds, 1))  # the library lists with no timeout
 
     def _token_for(self, url: str) -> str | None:
         if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN or urlsplit(url)[:2] != urlsplit(self.endpoint)[:2]:
             return None
-        return huggingface_hub.get_token()
+        token = huggingface_hub.get_token()
+        if token and not (token.isascii() and token.isprintable()):
+            why = "the token holds a line break, a curly quote or another stray character"
+            raise StorageError(Code.ACCESS_DENIED, f"cannot read {self}", why, f"with a valid one, {_LOG_IN}")
+        return token
 
     def _version_in(self, answer: requests.Response) -> str | None:
         """The id that the listing gives. The host that holds a large file has another ETag for it."""

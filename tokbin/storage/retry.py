@@ -43,6 +43,10 @@ class Transient(Exception):
         self.error, self.wait = error, wait
 
 
+class OutageError(StorageError):
+    """The deadline has passed."""
+
+
 def retry_seconds() -> float:
     text = os.environ.get("TOKBIN_RETRY_SECONDS") or DEFAULT_SECONDS
     with suppress(ValueError):
@@ -58,8 +62,8 @@ class Retry:
     service: str  # for messages, such as "S3 at http://host". Calls to one service share its outage
     seconds: float = field(default_factory=retry_seconds, compare=False)
 
-    def __call__(self, call: Callable[[], T]) -> T:
-        """`call` must be safe to repeat, and must time out by itself.
+    def __call__(self, call: Callable[[], T], timeout: float = math.inf) -> T:
+        """`call` must be safe to repeat. Unless it times out by itself, it needs a `timeout`.
 
         It runs on another thread, where Ctrl+C leaves it behind: so it must not fill the caller's buffers.
         """
@@ -67,7 +71,7 @@ class Retry:
         while True:
             began = time.monotonic()
             try:
-                result: T = self._try(call, health)
+                result: T = self._try(call, health, timeout)
             except Transient as failure:
                 error, wait = failure.error, failure.wait
             except _Abandoned:
@@ -86,8 +90,8 @@ class Retry:
             failing_since = min(failing_since, health.fail(began))
             waited = time.monotonic() - failing_since
             if waited + (wait or 0) >= self.seconds:
-                error.why += f" (tried for {waited:.0f} s; TOKBIN_RETRY_SECONDS is {self.seconds:g})"
-                raise error from None
+                why = f"{error.why} (tried for {waited:.0f} s; TOKBIN_RETRY_SECONDS is {self.seconds:g})"
+                raise OutageError(error.code, error.what, why, error.fix) from None
             rest = min((wait or 0) + pause * random.uniform(0.5, 1), self.seconds - waited)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
             until = time.monotonic() + rest
@@ -98,7 +102,7 @@ class Retry:
             if _is_interrupted():
                 raise error from None
 
-    def _try(self, call: Callable[[], Any], health: _Health) -> Any:
+    def _try(self, call: Callable[[], Any], health: _Health, timeout: float) -> Any:
         began, answers = time.monotonic(), _on_spare_thread(call)
         while True:
             try:
@@ -109,6 +113,9 @@ class Retry:
                 # While the service seems well, a try may go on after Ctrl+C: it may be tidying up or saving.
                 if (is_silent or health.failing_since is not None) and _is_interrupted():
                     raise _Abandoned from None
+                if now - began > timeout:
+                    what, why = f"{self.service} did not answer", f"a request took over {timeout:g} s"
+                    raise Transient(StorageError(Code.STORAGE_FAILED, what, why, "run it again")) from None
                 if is_silent:
                     self._say_waiting(health, "it does not answer", min(began, health.failing_since or now))
                 continue

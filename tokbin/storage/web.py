@@ -145,7 +145,7 @@ class ServedPath(Location):
 
     def _refusal(self, status: int, headers: Mapping[str, str]) -> Exception:
         what, why = f"cannot read {self}", f"the server answers {status}"
-        if status in (408, 429) or status >= 500:
+        if status in (408, 429) or (status >= 500 and status != 501):
             why += ", too many requests" * (status == 429)
             error = StorageError(Code.STORAGE_FAILED, what, why, "run the same command later")
             return Transient(error, _wait_in(headers))

@@ -24,6 +24,7 @@ FORMATS = {
     ".text": "text",
 }
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(".tar" + end for end in COMPRESSED))
 
 # What a record's number counts. A .json file may hold lines or an array.
 _PLACES = {"json": "line or item", "parquet": "row", "arrow": "row", "text": "document"}
@@ -31,6 +32,21 @@ _PLACES = {"json": "line or item", "parquet": "row", "arrow": "row", "text": "do
 
 def looks_compressed(name: str) -> bool:
     return name.lower().endswith(COMPRESSED)
+
+
+def is_archive(name: str) -> bool:
+    """Whether the name is that of a tar or zip archive, whose members are read as files.
+
+    A tar may also ship under a bare compressed name, as OpenWebText's `.xz` files do. For such a name
+    `may_be_archive` holds. Only the content tells: a worker finds tar's mark in the first decompressed block,
+    and otherwise reads the file by `--format`, or refuses it.
+    """
+    return name.lower().endswith(_ARCHIVES)
+
+
+def may_be_archive(name: str) -> bool:
+    """Whether the name is an archive's, or a compressed file's that tells no format."""
+    return is_archive(name) or (looks_compressed(name) and format_of(name) is None)
 
 
 def format_of(name: str, settings: Settings | None = None) -> str | None:

@@ -12,10 +12,10 @@ from tests.vocab.trainings import N, files, stored_counts
 from tokbin import ConfigError, train_tokenizer
 from tokbin.cli import progress, run
 from tokbin.errors import Code
-from tokbin.tokenizer.recognition.patterns import PATTERNS
+from tokbin.tokenizer.formats.split_patterns import FAMILIES
 
 
-@pytest.mark.parametrize("family", PATTERNS)
+@pytest.mark.parametrize("family", [*FAMILIES, "llama3"])
 def test_the_folder_loads_in_tokenizers_and_runs_on_the_kernel(tmp_path, data, texts, family):
     result = train_tokenizer(tmp_path / "tok", data, N, split_pattern=family, unit_size="8K")
     path = str(tmp_path / "tok/tokenizer.json")

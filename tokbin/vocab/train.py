@@ -26,8 +26,7 @@ from tokbin.vocab.plan import CountPlan, parse_sample
 
 with needs_extra("build", "training a vocabulary"):
     from tokbin.inputs.discovery import discover
-    from tokbin.tokenizer.formats.split_patterns import NAMES, family_of
-    from tokbin.tokenizer.recognition.patterns import PATTERNS
+    from tokbin.tokenizer.formats.split_patterns import FAMILIES, NAMES, family_of
     from tokbin.vocab import output
     from tokbin.vocab.counting import count
     from tokbin.vocab.tokenizer_files import checked_specials, files_of
@@ -217,8 +216,8 @@ def _plan(
 
 def _family(name: str) -> Family:
     family = family_of(name) if name in NAMES else None
-    if family not in PATTERNS:
-        raise bad_argument("--split-pattern", name, f"one of {', '.join(PATTERNS)}")
+    if family is None:
+        raise bad_argument("--split-pattern", name, f"one of {', '.join(FAMILIES)}")
     return family
 
 

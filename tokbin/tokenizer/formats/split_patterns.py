@@ -18,6 +18,7 @@ _FAMILIES: dict[str, Family] = {
     **dict.fromkeys(("gpt4o", "llama4"), "o200k"),
     "qwen3": "qwen2",
 }
+FAMILIES = tuple(dict.fromkeys(_FAMILIES.values()))
 NAMES = (*_FAMILIES, NO_SPLIT)
 
 _TIKTOKEN_GPT2 = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"

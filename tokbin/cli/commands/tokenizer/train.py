@@ -27,9 +27,7 @@ def command(
     ] = None,
     split_pattern: Annotated[
         str | None,
-        Option(
-            metavar="NAME", help="gpt2, cl100k, o200k, qwen2, qwen3.5, tekken or deepseek. [default: cl100k]"
-        ),
+        Option(metavar="NAME", help="A name that the kernel runs, such as gpt2 or o200k. [default: cl100k]"),
     ] = None,
     special: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A special token. Repeatable. [default: <|endoftext|>]")

@@ -153,25 +153,30 @@ def test_a_write_from_python_is_checked_as_it_goes(tmp_path, qz, monkeypatch, op
 
 
 @pytest.mark.skipif("TOKENIZERS_1" not in os.environ, reason="`make test` installs tokenizers 1.x")
-def test_under_tokenizers_1_it_is_a_warning(tmp_path, path, qz, merging):
-    def build(name, tokenizer, *flags):
+def test_under_tokenizers_1_only_a_known_difference_is_a_warning(tmp_path, qz, merging):
+    def build(name, texts, tokenizer, *flags):
         program = f"{BREAK_KERNEL}\nfrom tokbin.__main__ import main\nmain()"
-        command = [sys.executable, "-c", program, "build", tmp_path / name, "--from", path, "--json", *flags]
-        command += ["--unit-size", "8K", "--tokenizer", tokenizer]
+        path = tmp_path / f"{name}.jsonl"
+        command = [sys.executable, "-c", program, "build", tmp_path / name, "--json", *flags]
+        command += ["--from", path if path.exists() else write_jsonl(path, texts), "--tokenizer", tokenizer]
         environment = os.environ | {"PYTHONPATH": os.environ["TOKENIZERS_1"]}
         return json.loads(
             subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False).stdout
         )
 
+    nfc = tmp_path / "nfc.json"
+    nfc.write_text(json.dumps(json.loads(qz.read_text()) | {"normalizer": {"type": "NFC"}}))
+    rare = "a\u0897\u0323"  # only 1.x knows the first mark, and so swaps the two
     for _ in range(2):  # the second time, no unit is left to sample
-        assert f"{path}, line 151:" in build("out", qz, "--strict")["error"]["why"]
-    done = build("out", qz)
+        assert "rare.jsonl, line 1:" in build("rare", [rare], nfc, "--strict")["error"]["why"]
+    done = build("rare", [rare], nfc)
     [warning] = done["warnings"]
     assert (done["exit_code"], warning["code"]) == (0, Code.ENGINES_DISAGREE)
-    assert not list(tmp_path.glob("out/*/disagreement.json"))
+    assert not list(tmp_path.glob("rare/*/disagreement.json"))
 
-    done = build("probed", merging("z", "y"))
-    assert done["exit_code"] == 0 and "the probe text" in done["warnings"][0]["message"]
+    assert "later.jsonl, line 2;" in build("later", [rare, "qz"], nfc)["error"]["what"]
+    assert "line 1;" in build("no-nfc", [f"{rare} qz"], qz)["error"]["what"]
+    assert "the probe text" in build("probed", ["a"], merging("z", "y"))["error"]["what"]
 
 
 def test_sampling_changes_nothing_that_is_stored(tmp_path, data, tiny, monkeypatch):
@@ -181,12 +186,16 @@ def test_sampling_changes_nothing_that_is_stored(tmp_path, data, tiny, monkeypat
     assert shard_hashes(tmp_path / "sampled") == shard_hashes(tmp_path / "plain")
 
 
+def excerpts(encoder):
+    return [sample for sample in encoder.take_samples() if isinstance(sample, encoding.Sample)]
+
+
 @pytest.mark.parametrize("texts", [["a"], ["🙂" * 999], ["a", "雨" * 999, "b"], ["é"] * 999, TEXTS[:99]])
 def test_an_excerpt_is_short_and_comes_from_the_documents_that_it_names(tiny, texts):
     prepared = load_for_build(tiny, WriterConfig().to_settings())
     encoder = encoding.UnitEncoder(prepared, prepared.encoder(), WriterConfig().to_settings())
     encoder.encode(shape(Records.of([Strings.of([b"", *map(str.encode, texts)])], 6, {}, {}), 3))
-    samples = encoder.take_samples()
+    samples = excerpts(encoder)
     assert 0 < sum(len(sample.text.encode()) for sample in samples) <= encoding.EXCERPT_BYTES
     for (file, place), text, ids in samples:
         assert file == 3 and text and text in texts[place - 7]
@@ -199,7 +208,7 @@ def test_excerpts_grow_rarer_through_a_unit(tiny):
     texts = Strings.of([b"a" * (1 << 20)])
     for place in range(1024):
         encoder._sample(shape(Records.of([texts], place, {}, {}), 0))
-    assert [sample.document.place for sample in encoder.take_samples()] == [
+    assert [sample.document.place for sample in excerpts(encoder)] == [
         0,
         8,
         16,

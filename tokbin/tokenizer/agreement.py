@@ -10,9 +10,7 @@ from tokbin.native.strings import Strings
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.files import TokenizerFiles
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
-
-# 1.x itself departs from 0.23, which defines the ids, on some rare characters.
-IS_BINDING = not reference.IS_1X
+from tokbin.tokenizer.release_differences import DIFFERING
 
 _WAY_OUT = '--engine tokenizers (in Python, engine="tokenizers")'
 
@@ -22,6 +20,17 @@ def ids_of_each(encoder: Encoder, texts: Strings) -> list[list[int]]:
     return [ids[start:stop].tolist() for start, stop in pairwise([0, *ends])]
 
 
+def is_binding(loaded: LoadedTokenizer, text: str) -> bool:
+    """Whether a difference on this text is the kernel's fault, and not one of 1.x from 0.23."""
+    assert loaded.pipeline
+    if not reference.IS_1X:
+        return True
+    steps = (loaded.pipeline.family, loaded.pipeline.normalizer.rewrite)
+    runs = (run.split("-") for step in steps for run in DIFFERING.get(step, "").split())
+    points = set(map(ord, text))
+    return all(points.isdisjoint(range(int(run[0], 16), int(run[-1], 16) + 1)) for run in runs)
+
+
 def probe(loaded: LoadedTokenizer, files: TokenizerFiles) -> None:
     """Checks new tables before they see a document. A difference that is not binding is an issue."""
     if not loaded.is_comparable:
@@ -29,11 +38,14 @@ def probe(loaded: LoadedTokenizer, files: TokenizerFiles) -> None:
     texts, encoder = probe_texts(files.spec), loaded.encoder()
     ids = ids_of_each(encoder, Strings.of([text.encode() for text in texts]))
     loaded.spare_encoders.append(encoder)  # setting up its caches takes as long as encoding 10 MB
-    if why := next(filter(None, map(loaded.difference, texts, ids)), None):
-        document = f"the probe text for {files.name}"
-        if IS_BINDING:
+    document = f"the probe text for {files.name}"
+    found = [
+        (text, why) for text, each in zip(texts, ids, strict=True) if (why := loaded.difference(text, each))
+    ]
+    for text, why in found:
+        if is_binding(loaded, text):
             raise error(document, why)
-        loaded.issues.append(warning(document, why))
+    loaded.issues += [warning(document, why) for _, why in found[:1]]
 
 
 def error(document: str, why: str) -> CompatibilityError:
@@ -45,8 +57,8 @@ def error(document: str, why: str) -> CompatibilityError:
 def warning(document: str, why: str) -> Issue:
     message = (
         f"the kernel and tokenizers disagree on {document}: {why}. The kernel follows tokenizers 0.23, from "
-        "which 1.x differs on rare characters. Install 0.23 to see which is right, or take the ids of 1.x "
-        f"with {_WAY_OUT}; a finished split also needs --overwrite"
+        "which 1.x is known to differ on such text. Install 0.23 to see which is right, or take the ids "
+        f"of 1.x with {_WAY_OUT}; a finished split also needs --overwrite"
     )
     return Issue(Code.ENGINES_DISAGREE, "warning", message)
 

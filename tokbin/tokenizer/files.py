@@ -16,6 +16,7 @@ _SEQUENCE_KEYS = {
 }
 
 MAIN_FILE, CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
+ADDED_TOKENS_FILE = "added_tokens.json"
 FEWEST_KEY = "tokbin_fewest_tokens"
 
 

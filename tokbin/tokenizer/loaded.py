@@ -24,7 +24,7 @@ from tokbin.format.plan import EngineVersion
 from tokbin.format.settings import Settings
 from tokbin.native.pipeline import Pipeline
 from tokbin.native.strings import Strings
-from tokbin.tokenizer import special
+from tokbin.tokenizer import mending, special
 from tokbin.tokenizer.files import CONFIG_FILE, FEWEST_KEY, TokenizerFiles
 from tokbin.tokenizer.recognition.pipeline import byte_alphabet
 from tokbin.tokenizer.special_counts import SpecialCounter
@@ -103,7 +103,7 @@ class LoadedTokenizer:
         return self._changed(
             source=TokenizerFiles(files.name, files.data, {CONFIG_FILE: config}, is_stored=True),
             vocabulary=vocabulary,
-            issues=issues + self.summary.dropped_text(),
+            issues=issues + self.summary.dropped_text() + self._faults(files),
             saved_summary=None,  # workers have no use for it
             special_counter=SpecialCounter.of(self.summary, vocabulary, parse_special=self.parse_special),
         )
@@ -117,7 +117,13 @@ class LoadedTokenizer:
                 issues += reasons
         pad_id, reason = special.choose_pad(files, self.summary, ids.get("eos"))
         vocabulary = replace(self.vocabulary, eos_id=ids.get("eos"), bos_id=ids.get("bos"))
-        return self._changed(vocabulary=vocabulary, pad_id=pad_id, issues=[*issues, reason])
+        return self._changed(
+            vocabulary=vocabulary, pad_id=pad_id, issues=[*issues, reason, *self._faults(files)]
+        )
+
+    def _faults(self, files: TokenizerFiles) -> list[Issue]:
+        family = self.pipeline.family if self.pipeline else None
+        return mending.warnings(files, self.summary, parse_special=self.parse_special, family=family)
 
     def _changed(self, **changes: Any) -> LoadedTokenizer:
         changed = replace(self, **changes)

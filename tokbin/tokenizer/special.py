@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from tokbin.errors import Code, ConfigError, Issue
+from tokbin.tokenizer import mending
 from tokbin.tokenizer.files import CONFIG_FILE, FEWEST_KEY, TokenizerFiles
 from tokbin.tokenizer.summary import Summary
 
@@ -199,7 +200,7 @@ def config_of(files: TokenizerFiles, summary: Summary) -> dict[str, Any]:
     for role in ("bos", "eos"):
         with suppress(ConfigError):
             config.setdefault(f"{role}_token", choose(role, None, files, summary).token)
-    return config | ({FEWEST_KEY: True} if files.takes_fewest else {})
+    return config | mending.recorded(files, summary) | ({FEWEST_KEY: True} if files.takes_fewest else {})
 
 
 def transformers_config(files: TokenizerFiles, summary: Summary, pad_id: int | None) -> dict[str, Any]:

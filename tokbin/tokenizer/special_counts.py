@@ -16,6 +16,7 @@ from tokbin.format.manifest import DOUBLED_BOS, DOUBLED_EOS, EOS_IN_TEXT, SPECIA
 from tokbin.format.meta import Vocabulary
 from tokbin.native import Ids
 from tokbin.native.strings import Strings
+from tokbin.tokenizer.spelt_out import spellings
 from tokbin.tokenizer.summary import Summary
 
 Counts = NDArray[np.int64]
@@ -27,6 +28,7 @@ class SpecialCounter:
     parsed: dict[int, bytes] = field(default_factory=dict)  # what --parse-special turns into each id
     bos_id: int | None = None
     eos_id: int | None = None
+    unparsed: frozenset[bytes] = frozenset()  # special tokens whose strings stay plain text
 
     @classmethod
     def of(cls, summary: Summary, vocabulary: Vocabulary, *, parse_special: bool) -> SpecialCounter:
@@ -35,7 +37,8 @@ class SpecialCounter:
         named |= {summary.unknown_id: UNKNOWN_TOKEN, vocabulary.eos_id: EOS_IN_TEXT}
         kinds = {n: kind for n, kind in named.items() if n is not None and n not in unreachable}
         parsed = {number: token.encode() for number, token in specials.items()} if parse_special else {}
-        return cls(kinds, parsed, vocabulary.bos_id, vocabulary.eos_id)
+        unparsed = spellings([] if parse_special else summary.special_tokens)
+        return cls(kinds, parsed, vocabulary.bos_id, vocabulary.eos_id, unparsed)
 
     def count(self, texts: Strings, ids: Ids, ends: Counts) -> dict[str, Counts]:
         """For each kind, how many each document has."""

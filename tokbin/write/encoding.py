@@ -21,6 +21,7 @@ from tokbin.native.strings import Strings
 from tokbin.storage import Location
 from tokbin.tokenizer import agreement
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
+from tokbin.tokenizer.spelt_out import SpeltOut
 from tokbin.write.shaping import Texts
 from tokbin.write.shards import Documents, crc32
 
@@ -45,7 +46,7 @@ class UnitEncoder:
     def __init__(self, tokenizer: LoadedTokenizer, encoder: Encoder, settings: Settings) -> None:
         self._tokenizer, self._encoder, self._valid = tokenizer, encoder, settings.valid
         self._n_bytes = self._sample_at = 0
-        self._samples: list[Sample] = []
+        self._samples: list[Sample | SpeltOut] = []
 
     def encode(self, batch: Texts) -> Documents:
         """The next call reuses the ids' memory."""
@@ -65,16 +66,20 @@ class UnitEncoder:
             batch.dropped,
         )
 
-    def take_samples(self) -> list[Sample]:
+    def take_samples(self) -> list[Sample | SpeltOut]:
         samples, self._samples = self._samples, []
         return samples
 
     def _sample(self, batch: Texts) -> None:
         self._n_bytes += len(batch.texts.joined)
-        if not self._tokenizer.is_comparable or self._n_bytes <= self._sample_at:
+        if self._n_bytes <= self._sample_at:
             return
         while self._sample_at < self._n_bytes:
             self._sample_at += min(max(self._sample_at, SHORTEST_GAP), LONGEST_GAP)
+        if tokens := self._tokenizer.special_counter.unparsed:
+            self._samples.append(SpeltOut.of(batch.texts, tokens))
+        if not self._tokenizer.is_comparable:
+            return
         first, excerpts = _excerpt(batch.texts)
         for index, ids in enumerate(agreement.ids_of_each(self._encoder, excerpts)):
             document = Cursor(int(batch.files[first + index]), int(batch.places[first + index]))
@@ -94,28 +99,38 @@ def held_out(texts: Strings, fraction: float) -> NDArray[np.bool_]:
 
 
 class SampleCheck:
-    """Judges a build's samples. The first disagreement is stored with the build, and holds for later runs."""
+    """Judges a build's samples. The worst disagreement is stored with the build, and holds for later runs."""
 
     def __init__(self, folder: Location, name: Callable[[Disagreement], str]) -> None:
         """`name` says which document it is in."""
         self._folder, self._name = folder, name
         self._found: Disagreement | None = None
+        self._spelt_out = SpeltOut()
 
-    def fails(self, tokenizer: LoadedTokenizer, unit: int, samples: list[Sample]) -> bool:
+    def fails(self, tokenizer: LoadedTokenizer, unit: int, samples: list[Sample | SpeltOut]) -> bool:
         """Whether the build must stop, and `check` will raise."""
-        for document, text, ids in samples:
-            if not self._found and (why := tokenizer.difference(text, ids)):  # one warning is enough
-                self._found = Disagreement(unit, document, why, agreement.IS_BINDING)
-                self._found.write(self._folder)
+        for sample in samples:
+            if isinstance(sample, SpeltOut):
+                self._spelt_out.add(sample)
+            elif not self._has_failed and (why := tokenizer.difference(sample.text, sample.ids)):
+                is_binding = agreement.is_binding(tokenizer, sample.text)
+                # One warning is enough, and it must not replace what another driver has found.
+                if is_binding or not (self._found or Disagreement.read(self._folder)):
+                    self._found = Disagreement(unit, sample.document, why, is_binding)
+                    self._found.write(self._folder)
+        return self._has_failed
+
+    @property
+    def _has_failed(self) -> bool:
         return bool(self._found and self._found.is_binding)
 
     def check(self) -> list[Issue]:
-        """Raises for what any driver of this build has found, or gives it as a warning if that will do."""
+        """Raises for what any driver of this build has found, or gives what there is to say."""
         if not (found := Disagreement.read(self._folder) or self._found):
-            return []
+            return self._spelt_out.issues()
         if found.is_binding:
             raise self.error(found)
-        return [agreement.warning(self._name(found), found.why)]
+        return [agreement.warning(self._name(found), found.why), *self._spelt_out.issues()]
 
     def error(self, found: Disagreement | None = None) -> TokbinError:
         found = found or self._found

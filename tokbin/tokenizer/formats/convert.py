@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokbin.errors import Code, ConfigError, bad_argument
 from tokbin.storage import Location, PathLike, locate
+from tokbin.tokenizer import mending
 from tokbin.tokenizer.agreement import probe_texts
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
 from tokbin.tokenizer.formats import pruned_files, split_patterns, tbm, tiktoken_file
@@ -32,12 +33,19 @@ class Converted:
 
 
 def convert(
-    files: TokenizerFiles, out: PathLike, *, to: str | None = None, overwrite: bool = False
+    files: TokenizerFiles,
+    out: PathLike,
+    *,
+    to: str | None = None,
+    overwrite: bool = False,
+    mend: bool = False,
 ) -> Converted:
     target = locate(out)
     to = to or _format_of(target)
     library = Reference(files.data, files.name, parse_special=False)  # which checks the file
     ids = library.vocabulary(files.spec)
+    if mend:
+        return convert(mending.mended(files, Summary.of(files, ids)), out, to=to, overwrite=overwrite)
     pattern, specials = None, {}
     contents: dict[Location, bytes]
     if to == "json":

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tokbin.errors import Code, ConfigError, MissingFileError, needs_extra
 from tokbin.storage import Location, concurrently
-from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles, parse_json
+from tokbin.tokenizer.files import ADDED_TOKENS_FILE, CONFIG_FILE, MAIN_FILE, TokenizerFiles, parse_json
 
 _MODEL_CONFIGS = ("config.json", "generation_config.json")
 _CHAT_TEMPLATE = "chat_template.jinja"
 # The most trusted come first.
-CONFIG_FILES = (CONFIG_FILE, "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE)
+CONFIG_FILES = (CONFIG_FILE, "special_tokens_map.json", *_MODEL_CONFIGS, _CHAT_TEMPLATE, ADDED_TOKENS_FILE)
 
 
 def from_file(location: Location, data: bytes) -> TokenizerFiles:
@@ -21,9 +21,8 @@ def from_file(location: Location, data: bytes) -> TokenizerFiles:
     if location.name == MAIN_FILE:
         return _gather(folder.name, data, lambda name: read_if_there(folder / name))
     # A model's bare ids may be another tokenizer's.
-    return _gather(
-        location.name, data, lambda name: None if name in _MODEL_CONFIGS else read_if_there(folder / name)
-    )
+    of_ids = (*_MODEL_CONFIGS, ADDED_TOKENS_FILE)
+    return _gather(location.name, data, lambda name: None if name in of_ids else read_if_there(folder / name))
 
 
 def from_hub(repository: str, revision: str | None) -> TokenizerFiles:
@@ -37,12 +36,19 @@ def from_hub(repository: str, revision: str | None) -> TokenizerFiles:
             raise FileNotFoundError(f"the repository has no {name}")
         return Path(cached or hf_hub_download(repository, name, revision=revision)).read_bytes()
 
+    def is_cached(name: str) -> bool:
+        return isinstance(try_to_load_from_cache(repository, name, revision=revision), str)
+
     def optional(name: str) -> bytes | None:
+        # A cache that 0.2.0 filled has never asked for this file, and must go on working without a network.
+        if name == ADDED_TOKENS_FILE and was_cached and not is_cached(name):
+            return None
         with suppress(Exception):
             return download(name)
         return None
 
     try:
+        was_cached = is_cached(MAIN_FILE)
         data = download(MAIN_FILE)
     except Exception as error:  # the Hub's client raises its HTTP library's errors too
         raise ConfigError(
@@ -61,12 +67,16 @@ def read_if_there(location: Location) -> bytes | None:
 
 
 def _gather(name: str, data: bytes, read: Callable[[str], bytes | None]) -> TokenizerFiles:
-    found = zip(CONFIG_FILES, concurrently(read, CONFIG_FILES), strict=True)
+    found = dict(zip(CONFIG_FILES, concurrently(read, CONFIG_FILES), strict=True))
+    added = found.pop(ADDED_TOKENS_FILE)
     configs = {
         file: {"chat_template": content.decode(errors="replace")}
         if file == _CHAT_TEMPLATE
         else parse_json(content, f"{name} ({file})")
-        for file, content in found
+        for file, content in found.items()
         if content
     }
+    if added:
+        with suppress(ConfigError):  # it gives only a warning, so damage to it must not stop a build
+            configs[ADDED_TOKENS_FILE] = {"ids": parse_json(added, name)}
     return TokenizerFiles(name, data.removeprefix(b"\xef\xbb\xbf"), configs)

@@ -28,6 +28,12 @@ def command(
         Option(help="The format to write. [default: by OUT's name]"),
     ] = None,
     supplement: Supplement,
+    mend: Annotated[
+        bool,
+        Option(
+            "--mend", help="Add the tokens that only a config file declares, and put Mistral's pattern right."
+        ),
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are there.")] = False,
 ) -> None:
     """Write a tokenizer in another format, if that gives the same ids."""
@@ -35,7 +41,7 @@ def command(
     from tokbin.tokenizer.loading import fetch
 
     files = fetch(tokenizer, **supplement.keywords())
-    result = convert(files, out, to=to, overwrite=overwrite)
+    result = convert(files, out, to=to, overwrite=overwrite, mend=mend)
     lines = [f"wrote {result.path}: {result.vocab_size:,} ids"]
     if result.split_pattern:
         flags = ["--split-pattern", result.split_pattern]

@@ -17,7 +17,10 @@ def take(size: int) -> mmap.mmap:
     size = next((kept for kept in _idle if kept >= size), size)
     with suppress(LookupError):
         return _idle[size].pop()
-    buffer = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    try:
+        buffer = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:  # which callers would blame on the file in hand
+        raise MemoryError(f"cannot map {size:,} bytes: {error.strerror}") from None
     with suppress(AttributeError, OSError):  # not every system has them
         buffer.madvise(mmap.MADV_HUGEPAGE)
     return buffer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -92,6 +93,7 @@ class Code(StrEnum):
     HOLDOUT = "TB-411"
     NODE_UNFIT = "TB-412"
     WAITING_FOR_CPUS = "TB-413"
+    FEWER_WORKERS = "TB-414"
     # 5xx: stored sources
     NOT_A_SOURCE = "TB-501"
     UNFINISHED_SOURCE = "TB-502"
@@ -265,13 +267,28 @@ def damaged(path: object, why: str) -> IntegrityError:
     )
 
 
+OUT_OF_MEMORY = "out of memory"
+
+
+def out_of_memory(why: str, other_fix: str = "use fewer --workers") -> ExecutionError:
+    fix = f"{other_fix}, or allow more memory, and run the command again; finished shards are kept"
+    return ExecutionError(Code.UNITS_FAILED, OUT_OF_MEMORY, why, fix)
+
+
+def _is_for_want_of_memory(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    signs = ("can't start new thread", "can't allocate", "failed to map segment", "bad_alloc")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError | ImportError) and any(sign in str(error) for sign in signs)
+    )
+
+
 def as_tokbin_error(error: BaseException) -> TokbinError:
     if isinstance(error, TokbinError):
         return error
-    if isinstance(error, MemoryError):
-        return ExecutionError(
-            Code.UNITS_FAILED, "out of memory", str(error) or "none is left", "use fewer workers"
-        )
+    if _is_for_want_of_memory(error):
+        return out_of_memory(str(error) or "none is left")
     import traceback
 
     trace = "".join(traceback.format_exception(error))

@@ -3,6 +3,9 @@
 import json
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from benchmarks.build.bench import Bench
 from benchmarks.build.writers import run_tokbin
 from benchmarks.corpus import Part, cuts
@@ -29,6 +32,24 @@ def measure(bench: Bench) -> list[str]:
             failures.append(f"memory: {worker} took {max(peaks) // MB} MB; the limit is {LIMIT_BYTES // MB}")
     inputs = [f"{figure(part.n_text_bytes / MB)} MB of text" for part in (small, large)]
     print_table(f"Peak resident MB of one worker: {largest.name}", ["worker", *inputs, "growth"], rows)
+    return failures + _parquet(bench, small)
+
+
+def _parquet(bench: Bench, like: Part) -> list[str]:
+    """Small files whose footers do not tell how much a run of rows decodes to."""
+    long, count = "long text " * 50_000, max(like.n_text_bytes // 100_000, 10)
+    late = pa.chunked_array([pa.array(["a"] * 100_000), *[pa.array([long])] * count])
+    repeated = pa.DictionaryArray.from_arrays(pa.array([0] * count), [long])
+    rows, failures = [], []
+    for name, column in {"one text repeated": repeated, "short rows, then long": late}.items():
+        path = bench.new_folder() / "a.parquet"
+        options = {"store_schema": False, "use_dictionary": column is repeated, "compression": "zstd"}
+        pq.write_table(pa.table({"text": column}), path, **options)
+        peak = _peak_bytes(bench, replace(like, path=path, n_text_bytes=count * len(long)), "threads")
+        rows.append([name, figure(peak / MB)])
+        if peak >= LIMIT_BYTES:
+            failures.append(f"memory: Parquet with {name} took {peak // MB} MB")
+    print_table(f"Parquet of {figure(count * len(long) / MB)} MB of text", ["rows", "peak MB"], rows)
     return failures
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokbin.errors import Code, DataError
+from tokbin.cpus import free_memory
+from tokbin.errors import Code, DataError, out_of_memory
 from tokbin.format.manifest import RESPELLED_FIELD
 from tokbin.format.settings import Settings
 from tokbin.inputs import reader
@@ -19,6 +20,7 @@ from tokbin.inputs.reader import FETCH_AGAIN, INVALID_UTF8, FilePart, Records, f
 from tokbin.native.strings import Strings
 
 MOST_ROWS = 16384
+SMALL_BLOCK_BYTES = 32 << 20  # not worth asking how much memory is free
 
 _AS_BYTES = {
     pa.string(): pa.binary(),
@@ -31,6 +33,8 @@ class Column(NamedTuple):
     keys: list[str]  # from the table down through its structs
     is_respelled: bool
     is_binary: bool
+    is_dictionary: bool
+    refusal: DataError  # for a column of floats, once it shows a number
 
 
 class Columns:
@@ -43,6 +47,7 @@ class Columns:
             _find(schema, settings.id_field, "--id-field", part.location) if settings.id_field else None
         )
         self.paths = [column.keys for column in (self._text, self._id) if column]
+        self.dictionaries = [c.keys for c in (self._text, self._id) if c and c.is_dictionary]
 
     def batches(self, rows: pa.RecordBatch, first_place: int) -> Iterator[Records]:
         """Of a bounded size, however many the rows and however often they repeat a dictionary's entry."""
@@ -54,7 +59,7 @@ class Columns:
         lengths = _lengths(texts)
         if (is_too_long := lengths > self._part.max_record).any():
             raise self._part.too_long("row", first_place + int(is_too_long.argmax()))
-        ends, start = np.cumsum(lengths), 0
+        ends, start = np.cumsum(lengths if ids is None else lengths + _lengths(ids)), 0
         while start < len(rows):
             fitting = int(np.searchsorted(ends, ends[start] + reader.BATCH_BYTES, "right"))
             stop = min(fitting, start + MOST_ROWS)
@@ -81,11 +86,28 @@ class Columns:
 def damage_explained(part: FilePart, kind: str) -> Iterator[None]:
     try:
         yield
+    except (MemoryError, pa.ArrowCapacityError) as error:
+        raise out_of_memory(f"reading {part.location} takes more than is left ({error})") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if any(
+            sign in str(error)
+            for sign in ("bad_alloc", "Out of memory", "Allocation error", "allocate memory")
+        ):
+            raise out_of_memory(f"reading {part.location} takes more than is left ({error})") from None
         why = f"it is truncated, damaged or of another format ({str(error).strip()})"
         raise DataError(
             Code.UNREADABLE_INPUT, f"{part.location} cannot be read as {kind}", why, FETCH_AGAIN
         ) from None
+
+
+def check_room(size: int, part: FilePart, block: str) -> None:
+    """For a page or a record batch, which pyarrow decompresses whole, and may hold beside the last one."""
+    if size > SMALL_BLOCK_BYTES and size > (most := min(free_memory()) // 2):
+        raise out_of_memory(
+            f"{part.location} has a {block} of {size // 10**6:,} MB, which is decompressed whole; "
+            f"the limit is half of the free memory, or {most // 10**6:,} MB",
+            f"write the file with fewer rows in a {block}",
+        )
 
 
 def compressed_whole(part: FilePart, kind: str) -> DataError:
@@ -112,18 +134,26 @@ def _find(schema: pa.Schema, field: str, flag: str, path: object) -> Column:
             raise refuse(f"{path} has {'several columns' if step else 'no column'} {field!r}")
         keys.append(step.key)
         kind, rest, is_respelled = kind[step.key].type, step.rest, is_respelled or step.is_respelled
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    kind = kind.value_type if (is_dictionary := pa.types.is_dictionary(kind)) else kind
     is_binary = kind in _AS_BYTES.values()
-    if is_binary or kind in (*_AS_BYTES, pa.null()) or (flag == "--id-field" and pa.types.is_integer(kind)):
-        return Column(keys, is_respelled, is_binary)
-    raise refuse(f"{path}: the column {field!r} holds {kind}, not text")
+    refusal = refuse(f"{path}: the column {field!r} holds {kind}, not text")
+    # pandas gives floats to a column that has only missing values.
+    is_number_allowed = pa.types.is_integer if flag == "--id-field" else pa.types.is_floating
+    if is_binary or kind in (*_AS_BYTES, pa.null()) or is_number_allowed(kind):
+        return Column(keys, is_respelled, is_binary, is_dictionary, refusal)
+    raise refusal
 
 
 def _leaf(rows: pa.RecordBatch, column: Column) -> pa.Array:
     values = rows.column(column.keys[0])
     for key in column.keys[1:]:
         values = values.flatten()[values.type.get_field_index(key)]  # null wherever its struct is
-    return _checked(values)
+    values = _checked(values)
+    if pa.types.is_floating(getattr(values.type, "value_type", values.type)):
+        if not np.isnan(values.to_numpy(zero_copy_only=False)).all():
+            raise column.refusal
+        return pa.nulls(len(values), pa.binary())
+    return values
 
 
 def _checked(values: pa.Array) -> pa.Array:
@@ -151,7 +181,7 @@ def _checked(values: pa.Array) -> pa.Array:
 
 
 def _lengths(values: pa.Array) -> NDArray[np.int64]:
-    if not len(values) or values.null_count == len(values):
+    if not len(values) or values.null_count == len(values) or pa.types.is_integer(values.type):
         return np.zeros(len(values), np.int64)
     if pa.types.is_dictionary(values.type):
         lengths = _lengths(values.dictionary)[values.indices.fill_null(0).to_numpy()]

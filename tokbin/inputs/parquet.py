@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+import threading
+from bisect import bisect_left
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
-from typing import BinaryIO
+from dataclasses import dataclass, field
+from itertools import accumulate, chain, repeat
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,13 +18,23 @@ import pyarrow.parquet as pq
 from tokbin.errors import Code, DataError
 from tokbin.format.settings import Settings
 from tokbin.inputs import reader
-from tokbin.inputs.columns import MOST_ROWS, Columns, compressed_whole, damage_explained
+from tokbin.inputs.columns import (
+    MOST_ROWS,
+    SMALL_BLOCK_BYTES,
+    Columns,
+    check_room,
+    compressed_whole,
+    damage_explained,
+)
 from tokbin.inputs.content import HEAD_BYTES, check_head
+from tokbin.inputs.parquet_pages import Chunk, ChunkedFile, Page, steps
 from tokbin.inputs.reader import FilePart, Records
 from tokbin.inputs.streams import decompressed
 from tokbin.storage.ranged import expect
 
-PAGE_BUFFER_BYTES = 4 << 20  # without one, pyarrow loads a row group's whole column
+PAGE_BUFFER_BYTES = 1 << 20  # without one, pyarrow loads a row group's whole column
+# As stored; parsed, they take about ten times as much. The latest is kept whatever its size.
+KEPT_FOOTER_BYTES, SMALL_FOOTER_BYTES = 16 << 20, 64 << 10
 # A file begins and ends with PAR1. Before the end come the footer's closing zero and its length.
 _SEAM = re.compile(rb"PAR1PAR1(?<=\0...[\0-\x0f]PAR1PAR1)", re.DOTALL)
 _OVERLAP_BYTES = 16
@@ -36,23 +49,45 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
             raise compressed_whole(part, "Parquet")
     with damage_explained(part, "Parquet"):
         expect(stored, [])  # the footer is read in a few jumps, with no stream to follow
+        footer, source = _footer(stored, part), ChunkedFile(stored, part.size)
         file = pq.ParquetFile(
-            stored, buffer_size=PAGE_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            source,
+            metadata=footer.metadata,
+            buffer_size=PAGE_BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
         )
         if not part.start:
             _check_not_joined(stored, file, part)
         columns = Columns(file.schema_arrow, part, settings)
-        leaves = list(dict.fromkeys(map(".".join, columns.paths)))
-        sizes = _owned_groups(file.metadata, part)
+        paths = file.reader.column_paths
+        leaves = [
+            number
+            for number, path in enumerate(paths)
+            if any(path[: len(keys)] == keys for keys in columns.paths)
+        ]
+        sizes = footer.owned_groups(part)
         ends = zip(sizes, accumulate(sizes.values()), strict=True)
-        expect(stored, _column_ranges(file, part.size, [g for g, end in ends if end > part.done], leaves))
+        ranges = _column_ranges(file, part.size, [g for g, end in ends if end > part.done], leaves)
+        expect(stored, (each for group in ranges.values() for each in group.values()))
         place, n_rows = 0, max(sum(sizes.values()), 1)
+        is_remote = part.location.is_remote and part.stored is None
         for group, size in sizes.items():
             end = place + size
             if end <= part.done:
                 yield Records.none(end)
             else:
-                for rows in file.iter_batches(_rows_at_once(file, group), [group], leaves, use_threads=False):
+                chunks = {n: Chunk(stored, *span, is_remote=is_remote) for n, span in ranges[group].items()}
+                source.chunks = list(chunks.values())
+                bounds = [
+                    _steps(
+                        chunk, file, group, leaf, part, is_expanded=paths[leaf] not in columns.dictionaries
+                    )
+                    for leaf, chunk in chunks.items()
+                ]
+                pieces = _decoded(file, group, leaves, bounds)
+                # Joining dictionaries would hash each of their entries again.
+                for rows in pieces if columns.dictionaries else _joined(pieces):
                     for made in columns.batches(rows, place):
                         # By rows, since pyarrow reads far ahead.
                         made.position = part.start + (part.stop - part.start) * made.end // n_rows
@@ -65,43 +100,86 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
             place = end
 
 
+def _decoded(
+    file: pq.ParquetFile, group: int, leaves: list[int], bounds: list[Iterator[int]]
+) -> Iterator[pa.RecordBatch]:
+    """The group's rows, never more at once than any column's next step."""
+    # Where the pages run out, pyarrow either ends too or says what is wrong.
+    bounds = [chain(each, repeat(1)) for each in bounds or [iter(())]]
+    left = [next(each) for each in bounds]
+    for rows in file.reader.iter_batches(min(left), [group], leaves, use_threads=False):
+        yield rows
+        left = [n - len(rows) if n > len(rows) else next(each) for n, each in zip(left, bounds, strict=True)]
+        file.reader.set_batch_size(min(left))
+
+
+def _joined(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Small pieces are gathered, since each batch costs as much again further on."""
+    held: list[pa.RecordBatch] = []
+    n_bytes = n_rows = 0
+    for rows in pieces:
+        size = rows.get_total_buffer_size()
+        if held and (n_bytes + size > reader.BATCH_BYTES or n_rows + len(rows) > MOST_ROWS):
+            yield pa.concat_batches(held) if held[1:] else held[0]
+            held, n_bytes, n_rows = [], 0, 0
+        if not held and size > reader.BATCH_BYTES // 2:
+            yield rows
+        else:
+            held.append(rows)
+            n_bytes, n_rows = n_bytes + size, n_rows + len(rows)
+    if held:
+        yield pa.concat_batches(held) if held[1:] else held[0]
+
+
+def _steps(
+    chunk: Chunk, file: pq.ParquetFile, group: int, leaf: int, part: FilePart, *, is_expanded: bool
+) -> Iterator[int]:
+    rows = file.metadata.row_group(group)
+    column = rows.column(leaf)  # it cannot abort, since pyarrow has begun to read the chunk
+    if (
+        0 < rows.num_rows * column.total_uncompressed_size <= SMALL_BLOCK_BYTES
+    ):  # even if each row is all of it
+        return repeat(rows.num_rows)
+
+    def pages() -> Iterator[Page]:
+        for page in chunk.pages():
+            if page.size > SMALL_BLOCK_BYTES:
+                if page.size > column.total_uncompressed_size:
+                    raise pa.ArrowInvalid(f"a page of row group {group} is larger than its whole column")
+                check_room(page.size, part, "page")
+            yield page
+
+    def longest_entry(page: Page) -> int:
+        return chunk.longest_entry(page, column.compression)
+
+    is_text = file.schema.column(leaf).physical_type == "BYTE_ARRAY"
+    return steps(pages(), rows.num_rows, longest_entry if is_text and is_expanded else None)
+
+
 def _column_ranges(
-    file: pq.ParquetFile, size: int, groups: Iterable[int], leaves: list[str]
-) -> Iterator[tuple[int, int]]:
+    file: pq.ParquetFile, size: int, groups: list[int], leaves: list[int]
+) -> dict[int, dict[int, tuple[int, int]]]:
     """Found by watching pyarrow begin to read each: asked for a damaged column's offset, it aborts."""
-    watched = _Watched(size)
+    watched = _Watched(io.BytesIO(), size)
     dry_run = pq.ParquetFile(watched, metadata=file.metadata, pre_buffer=False).reader
-    wanted = [
-        number
-        for number, path in enumerate(file.reader.column_paths)
-        if any(".".join(path[: depth + 1]) in leaves for depth in range(len(path)))
-    ]
+    ranges: dict[int, dict[int, tuple[int, int]]] = {group: {} for group in groups}
     for group in groups:
-        for column in wanted:
+        for leaf in leaves:
+            watched.asked = None
             with suppress(pa.ArrowException, OSError):
-                dry_run.read_row_group(group, [column], use_threads=False)
-    yield from watched.ranges
+                dry_run.read_row_group(group, [leaf], use_threads=False)
+            if watched.asked:
+                ranges[group][leaf] = watched.asked
+    return ranges
 
 
-class _Watched(io.RawIOBase):
+class _Watched(ChunkedFile):
     """A file that notes what is asked of it, and gives nothing."""
 
-    def __init__(self, size: int) -> None:
-        self.ranges: list[tuple[int, int]] = []
-        self._size, self._position = size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+    asked: tuple[int, int] | None = None
 
     def read(self, size: int = -1) -> bytes:
-        self.ranges.append((self._position, self._position + size))
+        self.asked = (self.tell(), self.tell() + size)
         return b""
 
 
@@ -133,22 +211,54 @@ def _where_it_may_begin(file: pq.ParquetFile, size: int) -> tuple[int, int]:
     return max(left_over - _MOST_INDEX_BYTES, 0), left_over
 
 
-def _owned_groups(metadata: pq.FileMetaData, part: FilePart) -> dict[int, int]:
-    """How many rows each has."""
-    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    if sum(group.num_rows for group in groups) != metadata.num_rows:
-        raise pa.ArrowInvalid("its row groups do not hold the number of rows that it states")
-    # Starts are reckoned from sizes: asked for a damaged column's offset, pyarrow aborts the process.
-    starts = list(accumulate((max(group.total_byte_size, 1) for group in groups), initial=0))
-    return {
-        number: group.num_rows
-        for number, group in enumerate(groups)
-        if part.start <= starts[number] * part.size // starts[-1] < part.stop
-    }
+class _Footer(NamedTuple):
+    metadata: pq.FileMetaData
+    n_rows: list[int]  # of each row group
+    starts: list[int]  # in the file, roughly
+
+    @classmethod
+    def parse(cls, stored: BinaryIO, size: int) -> _Footer:
+        metadata = pq.ParquetFile(stored).metadata
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        n_rows = [group.num_rows for group in groups]
+        if sum(n_rows) != metadata.num_rows:
+            raise pa.ArrowInvalid("its row groups do not hold the number of rows that it states")
+        # Starts are reckoned from sizes: asked for a damaged column's offset, pyarrow aborts the process.
+        *starts, total = accumulate((max(group.total_byte_size, 1) for group in groups), initial=0)
+        return cls(metadata, n_rows, [start * size // total for start in starts])
+
+    def owned_groups(self, part: FilePart) -> dict[int, int]:
+        """How many rows each has."""
+        owned = range(bisect_left(self.starts, part.start), bisect_left(self.starts, part.stop))
+        return {group: self.n_rows[group] for group in owned}
 
 
-def _rows_at_once(file: pq.ParquetFile, group: int) -> int:
-    metadata = file.metadata.row_group(group)
-    return min(
-        max(int(metadata.num_rows * reader.BATCH_BYTES // max(metadata.total_byte_size, 1)), 1), MOST_ROWS
-    )
+@dataclass
+class _Kept:
+    lock: threading.Lock = field(default_factory=threading.Lock)  # so that one thread parses, and others wait
+    footer: _Footer | None = None
+
+
+_footers: dict[tuple[str, int, str], _Kept] = {}  # the one last used comes last
+_footers_lock = threading.Lock()
+
+
+def _footer(stored: BinaryIO, part: FilePart) -> _Footer:
+    """A large one is parsed once for all the units of its file."""
+    if part.stop - part.start >= part.size:
+        return _Footer.parse(stored, part.size)
+    key = (str(part.location), part.size, part.version)
+    with _footers_lock:
+        _footers[key] = kept = _footers.pop(key) if key in _footers else _Kept()
+    try:
+        with kept.lock:
+            footer = kept.footer = kept.footer or _Footer.parse(stored, part.size)
+    finally:
+        with _footers_lock:
+            if not kept.footer or kept.footer.metadata.serialized_size < SMALL_FOOTER_BYTES:
+                _footers.pop(key, None)
+            sizes = {k: each.footer.metadata.serialized_size for k, each in _footers.items() if each.footer}
+            for oldest in list(sizes)[:-1]:
+                if sum(sizes.values()) > KEPT_FOOTER_BYTES:
+                    del sizes[oldest], _footers[oldest]
+    return footer

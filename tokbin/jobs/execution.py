@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tokbin import buffers
-from tokbin.cpus import usable_cpus
-from tokbin.errors import bad_argument
+from tokbin.cpus import FreeMemory, free_memory, usable_cpus
+from tokbin.errors import OUT_OF_MEMORY, Code, Issue, as_tokbin_error, bad_argument, out_of_memory
 from tokbin.jobs.job import STOP_SECONDS, Job, Report, Runner, Task
 from tokbin.jobs.pool import Event, Executor, Pool
 from tokbin.jobs.ray_setup import PrivateRay
@@ -29,6 +29,11 @@ EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
 MOST_THREADS = 8  # they queue for the GIL, which a worker holds for a tenth of its time at best
 STALL_SECONDS = 600.0
+# What a worker is allowed when their number is chosen. Each of its threads reserves a stack and an arena.
+THREAD_MEMORY = FreeMemory(resident=160 << 20, data=256 << 20, addresses=640 << 20)
+ACTOR_BYTES, RAY_BYTES = 384 << 20, 768 << 20
+# What one cannot do without, given a unit that fills its buffers.
+LEAST_THREAD_BYTES, LEAST_ACTOR_BYTES = 40 << 20, 80 << 20
 
 
 class Outcome(NamedTuple):
@@ -63,11 +68,12 @@ class Execution:
     @contextmanager
     def starting(self) -> Iterator[None]:
         """Lets a private Ray that is sure to be needed start meanwhile, for a `run` within the block."""
-        cpus = self.workers or usable_cpus()
         try:
             # Ray starts a process for each CPU, so a larger number waits for the count of units.
-            if self.executor == "ray" and self._needs_private_ray and cpus <= usable_cpus():
-                self._early_ray.append(PrivateRay(int(cpus)))
+            if self.executor == "ray" and self._needs_private_ray:
+                cpus = self.workers or usable_cpus()
+                if cpus <= min(usable_cpus(), _workers_that_fit(on_ray=True)):
+                    self._early_ray.append(PrivateRay(int(cpus)))
             yield
         finally:
             self._stop_early_ray()
@@ -97,6 +103,13 @@ class Execution:
         on_ray = self.executor == "ray" or (
             self.executor == "auto" and wants_ray(job, self._address, local_cpus, weight_left)
         )
+        workers = self.workers
+        if on_ray and self.executor == "auto" and self._needs_private_ray:
+            on_ray = _workers_that_fit(on_ray=True) >= min(local_cpus, MOST_THREADS + 1)  # threads take less
+        if (not on_ray or self._needs_private_ray) and not self._early_ray:
+            left = (weights[number] for number in share if not job.is_done(number))
+            local_cpus = self._fitted(heapq.nlargest(local_cpus, left), reporter, on_ray=on_ray)
+            workers = workers or local_cpus
         with ExitStack() as stack:
             stack.callback(buffers.free_idle)
             executor: Executor = ThreadExecutor(job)
@@ -108,9 +121,35 @@ class Execution:
                 from tokbin.jobs.ray_executor import connected
 
                 executor = stack.enter_context(connected(job, cluster))
-            Pool(executor, schedule, self.workers, self.stall_seconds).run()
+            try:
+                Pool(executor, schedule, workers, self.stall_seconds).run()
+            except (MemoryError, RuntimeError) as error:  # the latter if a thread cannot start
+                if (explained := as_tokbin_error(error)).what == OUT_OF_MEMORY:
+                    raise explained from None
+                raise
         schedule.check_complete()
         return Outcome("ray" if on_ray else "threads", schedule.busy_seconds, schedule.peak_bytes)
+
+    def _fitted(self, weights: list[int], reporter: Reporter, *, on_ray: bool) -> int:
+        """How many workers to have on this machine. `weights` has a unit's for each that is wanted."""
+        wanted, free = len(weights), min(free_memory()) if not on_ray else free_memory().resident
+        fitting, room = (
+            min(_workers_that_fit(on_ray=on_ray), wanted),
+            f"{free // 10**6:,} MB of memory is free",
+        )
+        if self.workers:
+            # Past a cgroup's limit the process is killed without a word, so trying is not enough.
+            least = sum(
+                LEAST_ACTOR_BYTES if on_ray else min(2 * each, LEAST_THREAD_BYTES) for each in weights
+            )
+            if wanted > 1 and least > free:
+                why = f"{wanted:,} workers need at least {least // 10**6:,} MB, and {room}"
+                raise out_of_memory(why, f"use --workers {fitting}")
+            return wanted
+        if fitting < wanted:
+            message = f"using {fitting:,} of {wanted:,} CPUs, since only {room}; --workers overrides this"
+            reporter.note(Issue(Code.FEWER_WORKERS, "info", message))
+        return fitting
 
     @property
     def _address(self) -> str | None:
@@ -123,6 +162,13 @@ class Execution:
     def _stop_early_ray(self) -> None:
         if self._early_ray:
             self._early_ray.pop().stop()
+
+
+def _workers_that_fit(*, on_ray: bool) -> int:
+    free = free_memory()
+    if on_ray:  # each process has resource limits of its own
+        return max((free.resident - RAY_BYTES) // ACTOR_BYTES, 1)
+    return max(min(left // each for left, each in zip(free, THREAD_MEMORY, strict=True)), 1)
 
 
 def _is_connected() -> bool:
@@ -161,17 +207,22 @@ class ThreadExecutor:
 
     def send(self, worker: Any, task: Task, report_seconds: float) -> None:
         def work() -> None:
-            for report in worker.run(task, report_seconds):
-                self._events.put(Event(worker, task, report))
+            try:
+                for report in worker.run(task, report_seconds):
+                    self._events.put(Event(worker, task, report))
+            except MemoryError as error:
+                self._events.put(Event(worker, task, Report(error=as_tokbin_error(error))))
 
         # A daemon, so that one stuck on the network cannot keep an interrupted process alive.
         threading.Thread(target=work, name="tokbin-work", daemon=True).start()
 
     def events(self, timeout: float) -> Iterator[Event]:
         with suppress(queue.Empty):
-            yield self._events.get(timeout=timeout)
-        for _ in range(self._events.qsize()):
-            yield self._events.get()
+            for index in range(1 + self._events.qsize()):
+                event = self._events.get(timeout=0 if index else timeout)
+                if event.report.error and event.report.error.what == OUT_OF_MEMORY:
+                    raise event.report.error  # another thread would find no more
+                yield event
 
     def stop_worker(self, worker: Any) -> None:
         worker.stop(0)

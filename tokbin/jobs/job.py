@@ -148,7 +148,12 @@ class Runner:
                 reports.put(None)
 
         self._count(1)
-        threading.Thread(target=work, name="tokbin-unit", daemon=True).start()
+        try:
+            threading.Thread(target=work, name="tokbin-unit", daemon=True).start()
+        except (RuntimeError, MemoryError) as error:
+            self._count(-1)
+            yield Report(error=as_tokbin_error(error))
+            return
         while True:
             try:
                 if (report := reports.get(timeout=report_seconds)) is None:

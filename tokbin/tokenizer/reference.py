@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, pairwise
@@ -12,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokbin.errors import Code, CompatibilityError, DataError, needs_extra
+from tokbin.cpus import free_memory
+from tokbin.errors import Code, CompatibilityError, DataError, needs_extra, out_of_memory
 from tokbin.native import Bytes, Ids, Offsets
 from tokbin.tokenizer import pruned
 from tokbin.tokenizer.files import unusable
@@ -22,6 +24,12 @@ with needs_extra("build", "tokenizing"):
 
 VERSION: str = tokenizers.__version__
 IS_1X = hasattr(tokenizers.Tokenizer, "compile")
+
+MOST_CHARACTERS = 1 << 20  # handed to the library at once, but for a single longer text
+# The memory that encoding takes, as measured with byte-level BPE.
+BYTES_A_BYTE, BYTES_A_TOKEN = (12, 10) if IS_1X else (72, 136)
+_N_SAMPLES, _SAMPLE_CHARACTERS = 16, 1024
+_one_long_text = threading.Lock()
 
 
 class LibraryFailure(Exception):
@@ -105,12 +113,15 @@ class Reference:
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         encode_batch = self._tokenizer.encode_batch if IS_1X else self._tokenizer.encode_batch_fast
-        with _encoding():
-            return [self._visible(encoding.ids) for encoding in encode_batch(texts, **self._options)]
+        ids: list[list[int]] = []
+        for run in _runs(texts):
+            with self._room_for(run[0]), _encoding():
+                ids += (self._visible(encoding.ids) for encoding in encode_batch(run, **self._options))
+        return ids
 
     def encode_one(self, text: str) -> list[int]:
         """Unlike a batch, this does not start the library's pool of threads."""
-        with _encoding():
+        with self._room_for(text), _encoding():
             return self._visible(self._tokenizer.encode(text, **self._options).ids)
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], NDArray[np.int64]]:
@@ -122,7 +133,7 @@ class Reference:
                 "without its help, tokbin finds them only where byte-level BPE leaves the text unchanged",
                 "install tokenizers 0.23, or leave out offsets=True",
             )
-        with _encoding():
+        with self._room_for(text), _encoding():
             encoding = self._tokenizer.encode(text, **self._options)
         return encoding.ids, np.array(encoding.offsets, np.int64).reshape(-1, 2)
 
@@ -132,8 +143,39 @@ class Reference:
     def encoder(self, dtype: DTypeLike, bos_id: int | None, eos_id: int | None) -> ReferenceEncoder:
         return ReferenceEncoder(self, dtype, bos_id, eos_id)
 
+    @contextmanager
+    def _room_for(self, text: str) -> Iterator[None]:
+        """The library aborts the process when memory runs out, and cutting a text could change its ids."""
+        if len(text) <= MOST_CHARACTERS:
+            yield
+            return
+        starts = range(0, len(text), len(text) // _N_SAMPLES)
+        sample = "".join(text[start : start + _SAMPLE_CHARACTERS] for start in starts)
+        size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+        needed = size * BYTES_A_BYTE + len(self.encode_one(sample)) * len(text) // len(sample) * BYTES_A_TOKEN
+        with _one_long_text:
+            if needed > (free := min(free_memory())):
+                raise out_of_memory(
+                    f"tokenizers {VERSION} needs about {needed // 10**6:,} MB for a document of "
+                    f"{size / 10**6:,.1f} MB, and {free // 10**6:,} MB is free",
+                    "split the document, use --engine native if it takes this tokenizer",
+                )
+            yield
+
     def _visible(self, ids: list[int]) -> list[int]:
         return self._unpruned.expand(ids) if self._unpruned else ids
+
+
+def _runs(texts: list[str]) -> Iterator[list[str]]:
+    """Of at most MOST_CHARACTERS, or of one text."""
+    start = held = 0
+    for index, text in enumerate(texts):
+        if index > start and held + len(text) > MOST_CHARACTERS:
+            yield texts[start:index]
+            start, held = index, 0
+        held += len(text)
+    if texts:
+        yield texts[start:]
 
 
 class ReferenceEncoder:
@@ -145,6 +187,10 @@ class ReferenceEncoder:
 
     def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:
         texts = [str(data.data[start:stop], "utf-8") for start, stop in pairwise(offsets.tolist())]
-        documents = [self._before + ids + self._after for ids in self._reference.encode(texts)]
-        ends = np.cumsum([len(ids) for ids in documents], dtype=np.int64)
-        return np.fromiter(chain.from_iterable(documents), self._dtype, ends[-1] if texts else 0), ends
+        pieces = [np.zeros(0, self._dtype)]
+        lengths: list[int] = []
+        for run in _runs(texts):  # as Python's numbers, ids take ten times the room
+            documents = [self._before + ids + self._after for ids in self._reference.encode(run)]
+            lengths += map(len, documents)
+            pieces.append(np.fromiter(chain.from_iterable(documents), self._dtype))
+        return np.concatenate(pieces), np.cumsum(lengths, dtype=np.int64)

@@ -41,6 +41,7 @@ class Code(StrEnum):
     NO_SEPARATOR = "TB-216"
     EMPTY_FILES = "TB-217"
     MIXED_FILES = "TB-218"
+    STRUCTURE_IN_TEXT = "TB-230"
     # 3xx: tokenizers
     TOKENIZER_NOT_FOUND = "TB-301"
     BAD_TOKENIZER = "TB-302"

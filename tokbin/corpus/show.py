@@ -12,7 +12,7 @@ from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import read_meta
 from tokbin.format.plan import read_checked, read_plan
 from tokbin.format.skips import Skip, explain
-from tokbin.read.shards import Origin
+from tokbin.read.shards import MemberNames, Origin
 from tokbin.read.source import Source
 from tokbin.storage import PathLike, locate
 
@@ -80,6 +80,7 @@ def skipped_records(
         [(169, 'bad-json')]
     """
     source = locate(path)
+    members = MemberNames(source)
     for build in read_meta(source).builds_of(split):
         plan = read_plan(source, build)
         for number, shard in enumerate(build.shards if build.skipped else ()):
@@ -88,14 +89,14 @@ def skipped_records(
                 continue
             for line in read_checked(source / build.name / log, manifest.files[log].sha256).splitlines():
                 skip = Skip(**json.loads(line))
-                place, file = skip.place + build.places_before[number], None
-                if plan.files:
-                    file = plan.path_of(plan.files_of(plan.units[names.unit_of(shard)])[skip.file])
-                words = (
-                    file_types.describe_place(file, place, plan.settings) if file else f"document {place:,}"
-                )
-                if with_empty or skip.is_fault():
-                    yield SkippedRecord(file, place + 1, skip.reason, explain(skip.detail), words)
+                for one in skip.each() if with_empty or skip.is_fault() else ():
+                    place, file = one.place + build.places_before[number], None
+                    words = f"document {place:,}"
+                    if plan.files:
+                        file = plan.path_of(plan.files_of(plan.units[names.unit_of(shard)])[one.file])
+                        file, place = file_types.in_member(file, place, members.at(build, number, one.file, place))
+                        words = file_types.describe_place(file, place, plan.settings)
+                    yield SkippedRecord(file, place + 1, one.reason, explain(one.detail), words)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ FORMATS = {
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(".tar" + end for end in COMPRESSED))
 
+# In an archive, a place is its member's number, from 1, times this, plus the place in that member.
+MEMBER_PLACES = 1 << 36
+
 # What a record's number counts. A .json file may hold lines or an array.
 _PLACES = {"json": "line or item", "parquet": "row", "arrow": "row", "text": "document"}
 
@@ -64,10 +67,17 @@ def is_one_document(name: str, settings: Settings) -> bool:
 def may_split(name: str, settings: Settings) -> bool:
     """A worker may still find that it cannot: the file then belongs to its first range."""
     kind = format_of(name, settings)
-    return kind != "csv" and not is_one_document(name, settings) and not looks_compressed(name)
+    return not (kind == "csv" or is_one_document(name, settings) or looks_compressed(name) or is_archive(name))
+
+
+def in_member(path: str, place: int, member: str | None) -> tuple[str, int]:
+    """A member goes by its archive's path and its own, as if the archive were a folder."""
+    return (f"{path}/{member}", place % MEMBER_PLACES) if member else (path, place)
 
 
 def describe_place(path: str, place: int, settings: Settings) -> str:
+    if place >= MEMBER_PLACES:  # of a member whose name is not at hand
+        return f"{path}, member {place // MEMBER_PLACES}, record {place % MEMBER_PLACES + 1}"
     if is_one_document(path, settings):
         return path
     return f"{path}, {_PLACES.get(format_of(path, settings) or '', 'line')} {place + 1}"

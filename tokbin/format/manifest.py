@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from tokbin.format.crc import Crcs
 from tokbin.format.meta import PublishedBuild
 from tokbin.format.plan import StoredFile, read_checked
 from tokbin.format.records import stored
-from tokbin.format.skips import EMPTY, Skip
+from tokbin.format.skips import EMPTY, Member, Skip
 from tokbin.storage import Location
 
 # What is counted of the documents that are written.
@@ -25,6 +26,13 @@ SPECIAL_IN_TEXT = "special-in-text"  # other special ids that plain text became
 UNKNOWN_TOKEN = "unknown-token"
 DOUBLED_BOS = "doubled-bos"  # documents whose text, with --parse-special, begins with the BOS put before it
 DOUBLED_EOS = "doubled-eos"
+JSON_IN_TEXT = "json-in-text"  # text files that hold JSON Lines
+WARC_IN_TEXT = "warc-in-text"
+MARKS_IN_TEXT = "marks-in-text:"  # and the mark: text files that it divides
+# And of the members of archives.
+MEMBER_LEFT_OUT = "member-left-out"
+MEMBER_MAY_BE_DATA = "member-may-be-data"  # and is left out
+MEMBER_REPEATED = "member-repeated"
 
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -66,15 +74,21 @@ class Tally:
     counted: dict[str, int] = field(default_factory=dict)  # what else was noticed in the documents
 
     @classmethod
-    def of(cls, text_bytes: Any, counts: dict[str, Any], skips: list[Skip], dropped: int) -> Tally:
+    def of(
+        cls, text_bytes: Any, counts: dict[str, Any], skips: list[Skip], dropped: int, members: Sequence[Member] = ()
+    ) -> Tally:
         """Of a batch. `text_bytes` and each of `counts` is an array with an entry a document."""
+        skipped: Counter[str] = Counter()
+        for skip in skips:
+            skipped[skip.reason] += skip.length
         return cls(
             documents=len(text_bytes),
             text_bytes=int(text_bytes.sum(dtype="int64")),
             dropped=dropped,
-            skipped=Counter(skip.reason for skip in skips),
+            skipped=skipped,
             first_fault=next(filter(Skip.is_fault, skips), None),
-            counted={kind: int(each.sum()) for kind, each in counts.items()},
+            counted={kind: int(each.sum()) for kind, each in counts.items()}
+            | Counter(member.counted for member in members if member.counted),
         )
 
     @property

@@ -49,5 +49,9 @@ def split_file(split: str, shard: str, kind: str) -> str:
     return f"{split}-{shard}.{kind}"
 
 
+def members_file(shard: str) -> str:
+    return f"{shard}.members.jsonl"
+
+
 def log_file(shard: str) -> str:
     return f"{shard}.skipped.jsonl"

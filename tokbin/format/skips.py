@@ -7,10 +7,12 @@ values, which `explain` puts into words when somebody reads it.
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 EMPTY = "empty"  # the one reason that is no fault
+_RUN = '{"count": '  # how the detail of several empty records starts
 
 # Each cause's reason, by which skips are counted, and its sentence. 0.2.0 stored the sentences, and its
 # builds are resumed and repaired to the same bytes: to reword one, keep the old beside it for `in_words`.
@@ -55,6 +57,9 @@ class Fault(NamedTuple):
     def of(cls, cause: str, **values: object) -> Fault:
         return cls(_CAUSES[cause][0], json.dumps({"cause": cause, **values}, sort_keys=True))
 
+    def within(self, member: str) -> Fault:
+        return self._replace(detail=json.dumps(json.loads(self.detail) | {"member": member}, sort_keys=True))
+
     @classmethod
     def given_up(cls, own_id: object, why: Fault | str) -> Fault:
         """For a record that the user's program could not read. The sentence begins with its id."""
@@ -63,12 +68,40 @@ class Fault(NamedTuple):
 
 
 class Skip(NamedTuple):
-    """A record that was not written. Both numbers count from 0 at the start of its unit."""
+    """A record that was not written, or a run of empty ones. Both numbers count from 0 at its unit's start."""
 
     file: int
     place: int
     reason: str
     detail: str
+
+    @classmethod
+    def empty(cls, file: int, place: int, length: int) -> Skip:
+        return cls(file, place, EMPTY, f"{_RUN}{length}}}" if length > 1 else "")
+
+    @property
+    def length(self) -> int:
+        return int(self.detail[len(_RUN) : -1]) if self.detail.startswith(_RUN) else 1
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Those of its cause. There are none under the rules of 0.2.0."""
+        with suppress(ValueError, TypeError):
+            return dict(json.loads(self.detail))
+        return {}
+
+    def each(self) -> Iterator[Skip]:
+        """One for each of its records."""
+        if self.length == 1:
+            return iter([self])
+        return (Skip(self.file, self.place + offset, EMPTY, "") for offset in range(self.length))
+
+    def joined(self, later: Skip) -> Skip | None:
+        """The run that the two make, if they do."""
+        is_run = self == Skip.empty(self.file, self.place, later.place - self.place)
+        if is_run and later == Skip.empty(self.file, self.place + self.length, later.length):
+            return Skip.empty(self.file, self.place, self.length + later.length)
+        return None
 
     def is_fault(self) -> bool:
         return self.reason != EMPTY
@@ -80,6 +113,22 @@ class Skip(NamedTuple):
     def log_line(self) -> str:
         line = {"file": self.file, "place": self.place, "reason": self.reason, "detail": self.detail}
         return json.dumps(line) + "\n"
+
+
+def as_in_0_2(skips: Iterable[Skip]) -> list[Skip]:
+    return [one.in_words() for skip in skips for one in skip.each()]
+
+
+class Member(NamedTuple):
+    """A file in an archive. It is listed by the shard that holds its first place."""
+
+    file: int
+    place: int
+    name: str
+    counted: str = ""  # the kind of `Tally.counted` under which it comes, if any
+
+    def log_line(self) -> str:
+        return json.dumps(self) + "\n"
 
 
 def explain(detail: str) -> str:

@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 from tokbin.errors import Code, DataError
 from tokbin.format.settings import Settings
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart
-from tokbin.inputs.streams import chunks_of, decompressed, may_be_compressed, stream_of
+from tokbin.inputs.streams import chunks_of, decompressed, is_compressed, may_be_compressed, stream_of
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # starts as UTF-16's does
@@ -28,6 +28,7 @@ _NO_TEXT = bytes(set(range(0x1B)) - set(b"\t\n\r\f"))
 HEAD_BYTES = 4096
 
 _UNPACK = "unpack it, and give the files that it holds"
+_RENAME = "end its name in .tar or .zip; or unpack it, and give the files that it holds"
 _WEB_PAGE = "a web page, probably the error page of a failed download"
 # How files start that are not what their names say.
 _SIGNS = [
@@ -37,9 +38,9 @@ _SIGNS = [
         _WEB_PAGE,
         FETCH_AGAIN,
     ),
-    (rb"PK\x03\x04", "a zip archive", _UNPACK),
+    (rb"PK\x03\x04", "a zip archive", _RENAME),
     (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _UNPACK),
-    (rb"(?s).{257}ustar(\x0000|  \0)", "a tar archive", _UNPACK),
+    (rb"(?s).{257}ustar(\x0000|  \0)", "a tar archive", _RENAME),
     (rb"\x04\x22\x4d\x18", "compressed with lz4", "decompress it, or use zstd"),
 ]
 _TABLES = {"parquet": rb"PAR1\x15", "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff.{2}\0\0"}
@@ -136,6 +137,9 @@ def _wrong_encoding(part: FilePart, encoding: str, why: str, fix: str) -> DataEr
 
 def check_head(head: bytes, path: object, kind: str, *, may_be_web_page: bool = False) -> None:
     """Raises if a file of this kind cannot start so."""
+    if is_compressed(head):
+        why = "what comes out of it is compressed again, as when a server compresses a download"
+        raise DataError(Code.UNREADABLE_INPUT, f"{path} is compressed twice", why, "decompress it once")
     for magic, what, fix in _signs_against(kind, may_be_web_page):
         if magic.match(head):
             if what == _WEB_PAGE and kind == "text":

@@ -23,7 +23,7 @@ from tokbin.format.settings import Settings
 from tokbin.inputs.content import content_of
 from tokbin.inputs.csv_rows import LONGEST_HEADER, RowParser, Rows, read_header
 from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records
-from tokbin.inputs.streams import chunks_of, stream_of, with_whole_crlf
+from tokbin.inputs.streams import chunks_of, cut_at_gaps, stream_of, with_whole_crlf
 from tokbin.native.strings import Strings
 
 # The first line, as Excel for the Mac ends it. Only a quote that starts a field can hide a line end.
@@ -48,7 +48,18 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
             return
         parser = RowParser(header, part, settings.quoting)
         place, held, tried = header.n_lines, bytearray(), 0
-        for block in chain(_blocks(stream, part, settings), [b""]):
+        # In a file of one column, a line of spaces is a text.
+        blanks = b"\r" + b" \t".replace(header.separator.encode(), b"") * (len(header.names) > 1)
+        pieces = (
+            (block[piece], n_blank)
+            for block in _blocks(stream, part, settings)
+            for piece, n_blank in cut_at_gaps(block, blanks)
+        )
+        for block, n_blank in chain(pieces, [(b"", 0)]):
+            if n_blank and not held:
+                place += n_blank
+                yield Records.none(place)
+                continue
             # Told without parsing, which takes several times a row's size: one quote left open, or one line.
             is_still_open = 0 < tried == len(held) and b'"' not in block
             held += block

@@ -13,7 +13,7 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -58,6 +58,9 @@ def read_header(stream: BinaryIO, part: FilePart, settings: Settings) -> Header 
     separators = "\t,;|" if _TSV_NAME.search(part.location.name) else ",\t;|"
     line, n_lines = "", 0
     while not line.strip(" \t\r\n,;"):
+        ahead = cast(io.BufferedReader, stream).peek()
+        blank = ahead.rfind(b"\n", 0, len(ahead) - len(ahead.lstrip(b" \t\r\n"))) + 1
+        n_lines += stream.read(blank).count(b"\n")
         if not (line := _next_line(stream)):
             return None
         n_lines += 1

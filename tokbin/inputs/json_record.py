@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import math
 import re
 from itertools import islice
 from typing import Any, NamedTuple
@@ -27,6 +28,9 @@ class _Integer(str):
     """Kept as written: int() refuses more than 4,300 digits, and an id must not be rounded."""
 
 
+_DECODER = json.JSONDecoder(parse_int=_Integer)
+
+
 class Unusable(Exception):
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -38,20 +42,20 @@ class Text(NamedTuple):
     is_respelled: bool
 
 
-def parse_line(line: bytes, field: str, *, integers: bool = False) -> Text | None:
+def parse_line(line: bytes, field: str, *, integers: bool = False, nan_is_null: bool = True) -> Text | None:
     """None for a blank line."""
     line = line.removeprefix(codecs.BOM_UTF8)  # files that were joined have one each
     if _is_too_deep(line):
         raise Unusable(Fault.of("too-deep", limit=DEEPEST))
     try:
-        found = _field_of(line.decode(), field, integers)
+        found = _field_of(line.decode(), field, integers, nan_is_null)
     except UnicodeDecodeError:
         # Bad bytes matter only where they are in the text, which then depends on how they are decoded.
         try:
-            found = _field_of(line.decode(errors="replace"), field, integers)
+            found = _field_of(line.decode(errors="replace"), field, integers, nan_is_null)
         except Unusable as error:
             raise Unusable(_GARBLED if error.fault.reason == "bad-json" else INVALID_UTF8) from None
-        if found != _field_of(line.decode(errors="surrogateescape"), field, integers):
+        if found != _field_of(line.decode(errors="surrogateescape"), field, integers, nan_is_null):
             raise Unusable(INVALID_UTF8) from None
     return None if found is None else Text(*to_utf8(found[0]), found[1])
 
@@ -75,16 +79,18 @@ def _is_too_deep(line: bytes) -> bool:
     return False
 
 
-def _field_of(line: str, field: str, integers: bool) -> tuple[str, bool] | None:
+def _field_of(line: str, field: str, integers: bool, nan_is_null: bool) -> tuple[str, bool] | None:
     if not line or line.isspace():
         return None
     try:
-        value = json.loads(line, parse_int=_Integer)
+        value = _DECODER.decode(line)
     except (ValueError, RecursionError):
         raise Unusable(Fault.of("cr-only" if "}\r{" in line else "not-json")) from None
     if not isinstance(value, dict):
         raise Unusable(Fault.of("not-an-object", type=_type_of(value)))
     value, is_respelled = _follow(value, field)
+    if nan_is_null and isinstance(value, float) and math.isnan(value):  # a missing text, from pandas
+        value = None
     if isinstance(value, dict):
         raise Unusable(Fault.of("object-for-text", field=field, keys=_keys(value)))
     if value is not None and type(value) not in (str, _Integer if integers else str):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from io import BufferedIOBase
+from itertools import chain
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -13,13 +15,14 @@ from numpy.typing import NDArray
 from tokbin import buffers, native
 from tokbin.errors import Code, DataError
 from tokbin.format.manifest import LONE_SURROGATE, RESPELLED_FIELD
+from tokbin.format.plan import READER_VERSION
 from tokbin.format.settings import Settings
 from tokbin.format.skips import Fault, explain
 from tokbin.inputs import reader
 from tokbin.inputs.content import content_of
 from tokbin.inputs.json_record import DEEPEST, Unusable, is_malformed, parse_line
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart, Records
-from tokbin.inputs.streams import chunks_of, stream_of
+from tokbin.inputs.streams import chunks_of, cut_at_gaps, stream_of
 from tokbin.native import json_lines
 from tokbin.native.json_lines import PADDING
 from tokbin.native.strings import Strings
@@ -49,8 +52,14 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
         if part.start and not in_ranges:
             return  # the file belongs to its first range
         place = 0
-        for block in read_lines(stream, part, in_ranges=in_ranges):
-            records = _passed_over(block, place, part.done) or parse_block(block, place, settings)
+        pieces = (
+            (block[piece.start : piece.stop + PADDING], n_blank)
+            for block in read_lines(stream, part, in_ranges=in_ranges)
+            for piece, n_blank in cut_at_gaps(block[:-PADDING])
+        )
+        for block, n_blank in pieces:
+            records = Records.none(place + n_blank) if n_blank else _passed_over(block, place, part.done)
+            records = records or parse_block(block, place, settings, part.rules)
             for item, fault in sorted(records.faults.items()) if has_items else ():
                 if is_malformed(fault):
                     raise not_json(f"{part.location}, item {item + 1}", explain(fault.detail))
@@ -75,30 +84,30 @@ def _passed_over(block: native.Bytes, place: int, done: int) -> Records | None:
     return Records.none(end) if end <= done else None
 
 
-def parse_block(block: native.Bytes, first_place: int, settings: Settings) -> Records:
-    records = _take_field(block, first_place, settings.field, integers=False)
+def parse_block(block: native.Bytes, first_place: int, settings: Settings, rules: int = READER_VERSION) -> Records:
+    records = _take_field(block, first_place, settings.field, rules, integers=False)
     if settings.id_field:
-        records.fields += _take_field(block, first_place, settings.id_field, integers=True).fields
+        records.fields += _take_field(block, first_place, settings.id_field, rules, integers=True).fields
     return records
 
 
-def _take_field(block: native.Bytes, first_place: int, field: str, *, integers: bool) -> Records:
+def _take_field(block: native.Bytes, first_place: int, field: str, rules: int, *, integers: bool) -> Records:
     data, offsets, lines, respelled = json_lines.scan(block, field, integers=integers)
     texts = Strings(data, offsets)
     counts = {kind: np.zeros(len(texts), np.int64) for kind in (LONE_SURROGATE, RESPELLED_FIELD)}
     counts[RESPELLED_FIELD][respelled] = 1
     parsed: dict[int, bytes] = {}
     faults: dict[int, Fault] = {}
-    is_record = np.ones(len(texts), np.bool_)
-    for index in (*np.flatnonzero(texts.lengths == 0).tolist(), *texts.invalid()):
-        parsed[index], line = b"", block[lines[index] : lines[index + 1]].tobytes()
+    is_record = np.diff(lines) > 1 + (block[lines[:-1]] == ord("\r"))
+    parse = lru_cache(8)(partial(parse_line, field=field, integers=integers, nan_is_null=rules >= 4))
+    for index in chain(map(int, np.flatnonzero(is_record & (texts.lengths == 0))), texts.invalid()):
         try:
-            if found := parse_line(line, field, integers=integers):
-                parsed[index], counts[LONE_SURROGATE][index], counts[RESPELLED_FIELD][index] = found
-            else:
+            if not (found := parse(block[lines[index] : lines[index + 1]].tobytes())):
                 is_record[index] = False
+            elif found.data:
+                parsed[index], counts[LONE_SURROGATE][index], counts[RESPELLED_FIELD][index] = found
         except Unusable as error:
-            faults[index] = error.fault
+            parsed[index], faults[index] = b"", error.fault
     return Records.of([texts.replaced(parsed)], first_place, faults, counts).where(is_record)
 
 

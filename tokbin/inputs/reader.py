@@ -19,9 +19,10 @@ from numpy.typing import NDArray
 
 from tokbin.errors import Code, DataError, needs_extra
 from tokbin.format import file_types
+from tokbin.format.plan import READER_VERSION
 from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings
-from tokbin.format.skips import Fault
+from tokbin.format.skips import Fault, Member
 from tokbin.native.strings import Strings
 from tokbin.storage import Location
 
@@ -47,11 +48,16 @@ class FilePart:
     done: int = 0  # places that the caller already has; a reader need not parse them
     max_record: int = DEFAULT_MAX_RECORD
     stored: bytes | None = field(default=None, repr=False)  # the whole file, if it has been fetched
+    stream: BinaryIO | None = None  # of an archive's member, which cannot seek and is read once
+    name: str = ""  # under its root, as --pattern sees it
+    rules: int = READER_VERSION  # as `Plan.reader`
 
     def format(self, settings: Settings) -> str:
         return file_types.format_of(self.location.name, settings) or ""
 
     def open(self) -> BinaryIO:
+        if self.stream:
+            return self.stream
         return self.location.open(self.size, self.version) if self.stored is None else io.BytesIO(self.stored)
 
     def too_long(self, unit: str, number: int, other_fix: str = "mend the file") -> DataError:
@@ -79,6 +85,8 @@ class Records:
     files: Places | None = (
         None  # each record's, in a batch of several files, whose faults go by file and place
     )
+    empty: range = range(0)  # the places of a long run of empty records, in a batch that has no others
+    members: list[Member] = field(default_factory=list)  # of an archive, that start in this batch
 
     @classmethod
     def of(
@@ -112,15 +120,18 @@ class Records:
         return replace(self, places=self.places[mask], fields=fields, counts=counts, files=files)
 
     def since(self, place: int) -> Records:
-        return self.where(self.places >= place) if place else self
+        if not place:
+            return self
+        return replace(self.where(self.places >= place), empty=self.empty[max(place - self.empty.start, 0) :])
 
 
 def read_part(part: FilePart, settings: Settings) -> Generator[Records, None, None]:
     """The part's records from place `part.done` on."""
-    module = _module_for(part.format(settings))
     with part.open() as stored:
-        for records in module.read(stored, part, settings):
-            records.position = records.position or stored.tell()
+        is_archive = file_types.may_be_archive(part.location.name) and stored.seekable()
+        is_archive = is_archive and _module_for("archive").holds_members(stored, part, settings)
+        for records in _module_for("archive" if is_archive else part.format(settings)).read(stored, part, settings):
+            records.position = records.position or (stored.tell() if stored.seekable() else 0)
             yield records.since(part.done)
 
 

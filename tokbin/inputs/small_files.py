@@ -14,10 +14,12 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from tokbin.errors import TokbinError
+from tokbin.format.file_types import is_archive
 from tokbin.format.settings import Settings
 from tokbin.inputs import jsonl, reader
 from tokbin.inputs.content import HEAD_BYTES, is_plain
 from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records, read_part
+from tokbin.inputs.structure import structure_counts
 from tokbin.native.json_lines import PADDING
 from tokbin.native.strings import Strings
 from tokbin.storage import concurrently
@@ -36,12 +38,11 @@ class Batch(NamedTuple):
     bytes_read: int  # of all the parts so far
 
 
-class _File(NamedTuple):
+class File(NamedTuple):
     number: int
     part: FilePart
     bytes_before: int
     content: bytes | None  # if it has been fetched
-    joins: str | None  # the format of those that it can be parsed with
 
 
 def read_parts(
@@ -49,16 +50,24 @@ def read_parts(
 ) -> Iterator[Batch]:
     """The parts are of files that are numbered from `first` on."""
 
-    def files(bytes_before: int) -> Iterator[_File]:
+    def files(bytes_before: int) -> Iterator[File]:
         for number, (part, content) in enumerate(_with_small_ones_fetched(iter(parts)), first):
-            yield _File(number, part, bytes_before, content, _joins(part, content, settings))
+            yield File(number, part, bytes_before, content)
             bytes_before += part.size
 
+    return read_files(files(bytes_before), settings)
+
+
+def read_files(files: Iterator[File], settings: Settings) -> Iterator[Batch]:
+    """A file that has not been fetched is read before the next is asked for."""
+
     def parsed() -> Iterator[Batch]:
-        for run in _runs(files(bytes_before), lambda file: (file.joins, file.part.size)):
-            number, part, before, content, joins = run[-1]
+        kinds = ((_joins(file.part, file.content, settings), file) for file in files)
+        for run in _runs(kinds, lambda item: (item[0], item[1].part.size)):
+            joins, (number, part, before, content) = run[-1]
             if joins:
-                yield Batch(number, _parse_together(run, settings), before + part.size)
+                records = _parse_together([file for _, file in run], joins, settings)
+                yield Batch(number, records, before + part.size)
                 continue
             for records in read_part(replace(part, stored=content), settings):
                 position = min(max(records.position, part.start), part.stop)
@@ -66,7 +75,7 @@ def read_parts(
 
     def weigh(batch: Batch) -> tuple[bool, int]:
         weight = sum(len(field.data) for field in batch.records.fields) + 100 * len(batch.records.places)
-        return weight <= SMALL_BYTES, weight
+        return weight <= SMALL_BYTES and not (batch.records.empty or batch.records.members), weight
 
     for run in _runs(parsed(), weigh):
         yield run[-1] if len(run) == 1 else run[-1]._replace(records=_joined(run))
@@ -122,24 +131,26 @@ def _read(part: FilePart) -> bytes | None:
 def _joins(part: FilePart, content: bytes | None, settings: Settings) -> str | None:
     if content is None or part.done or part.stop - part.start < part.size or part.size > part.max_record:
         return None
-    kind = part.format(settings)
+    kind = "" if is_archive(part.name) else part.format(settings)
     is_lines = kind in ("jsonl", "json") and jsonl.is_lines(content[:HEAD_BYTES], kind)
     is_document = kind == "text" and settings.separator is None
     # An empty file of lines gives no batch, so a unit's last cursor does not lie in it.
     return kind if (is_document or (is_lines and content)) and is_plain(content, kind, settings) else None
 
 
-def _parse_together(run: list[_File], settings: Settings) -> Records:
+def _parse_together(run: list[File], kind: str, settings: Settings) -> Records:
     """As the lines of one file, which are then given their own files and places."""
     contents = [file.content or b"" for file in run]
-    if run[0].joins == "text":
+    rules = run[0].part.rules
+    if kind == "text":
         texts = contents if settings.keep_crlf else [text.replace(b"\r\n", b"\n") for text in contents]
         valid, invalid = Strings.of(texts).without_invalid()
-        records, n_places = Records.of([valid], 0, dict.fromkeys(invalid, INVALID_UTF8), {}), [1] * len(run)
+        counts = structure_counts(texts, len(texts), settings) if rules >= 4 else {}
+        records, n_places = Records.of([valid], 0, dict.fromkeys(invalid, INVALID_UTF8), counts), [1] * len(run)
     else:
         contents = [lines if lines.endswith(b"\n") else lines + b"\n" for lines in contents]
         block = np.frombuffer(b"".join([*contents, bytes(PADDING)]), np.uint8)
-        records, n_places = jsonl.parse_block(block, 0, settings), [lines.count(b"\n") for lines in contents]
+        records, n_places = jsonl.parse_block(block, 0, settings, rules), [lines.count(b"\n") for lines in contents]
     files = np.repeat([file.number for file in run], n_places)
     places = np.arange(len(files)) - np.repeat(np.cumsum(n_places) - n_places, n_places)
     faults = {(int(files[line]), int(places[line])): fault for line, fault in records.faults.items()}

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO, cast
 
+import numpy as np
 from isal import igzip, isal_zlib
 
 from tokbin.errors import Code, DataError
@@ -16,6 +17,8 @@ from tokbin.format import file_types
 from tokbin.inputs import reader
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart
 from tokbin.zstd import zstd
+
+_GAP_BYTES = 2048
 
 
 def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
@@ -30,6 +33,29 @@ def with_whole_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
         chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
         yield chunk
     yield held
+
+
+def cut_at_gaps(lines: Any, blanks: bytes = b" \t\r") -> Iterator[tuple[slice, int]]:
+    """Cuts a buffer around each long run of blank lines, which a parser would take one by one.
+
+    Gives each piece, and for a run its number of lines. The first few of them stay with the piece before.
+    """
+    data, done = np.frombuffer(lines, np.uint8), 0
+    if 2 * np.count_nonzero(data[::1021] <= ord(" ")) > len(data) // 1021 >= _GAP_BYTES // 1021:
+        is_end = data == ord("\n")
+        is_blank = is_end.copy()
+        for byte in blanks:
+            is_blank |= data == byte
+        runs = np.flatnonzero(np.diff(is_blank, prepend=False, append=False)).reshape(-1, 2)
+        for start, stop in runs[runs[:, 1] - runs[:, 0] >= _GAP_BYTES].tolist():
+            ends = is_end[start + 64 : stop].tobytes()
+            first, last = start + 65 + ends.find(1), start + 65 + ends.rfind(1)
+            if first < last:
+                yield slice(done, first), 0
+                yield slice(first, last), int(np.count_nonzero(is_end[first:last]))
+                done = last
+    if done < len(data):
+        yield slice(done, len(data)), 0
 
 
 def stream_of(chunks: Iterator[bytes], then: BinaryIO | None = None) -> BinaryIO:
@@ -67,22 +93,35 @@ class _Damaged(Exception):
     pass
 
 
+def is_compressed(head: bytes) -> bool:
+    return bool(_MAGIC.match(head))
+
+
 def may_be_compressed(head: bytes) -> bool:
-    return head in _CUT_MAGICS or bool(_MAGIC.match(head))
+    return head in _CUT_MAGICS or is_compressed(head)
 
 
 @contextmanager
 def decompressed(stored: BinaryIO, part: FilePart) -> Iterator[BinaryIO]:
     """The file's content: `stored` itself if it is not compressed."""
     head = stored.read(_LONGEST_MAGIC)
-    stored.seek(0)
-    try:
+    if stored.seekable():
+        stored.seek(0)
+    else:
+        stored = stream_of(iter([head]), stored)
+    with damage_explained(part):
         if found := _MAGIC.match(head):
             yield _open(str(found.lastgroup), stored)
         elif head in _CUT_MAGICS and file_types.looks_compressed(part.location.name):
             raise EOFError
         else:
             yield stored
+
+
+@contextmanager
+def damage_explained(part: FilePart) -> Iterator[None]:
+    try:
+        yield
     except EOFError:
         why = "the file is truncated, probably by an unfinished download"
         raise DataError(

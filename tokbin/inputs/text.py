@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -14,10 +15,12 @@ from tokbin.format.settings import Settings
 from tokbin.inputs import reader
 from tokbin.inputs.content import content_of
 from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records
-from tokbin.inputs.streams import chunks_of, with_whole_crlf
+from tokbin.inputs.streams import chunks_of, cut_at_gaps, with_whole_crlf
+from tokbin.inputs.structure import structure_counts
 from tokbin.native.strings import Strings
 
 _SEARCH_BYTES = 1 << 16
+_MANY_BLANKS = 1024
 
 
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
@@ -33,8 +36,14 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
         for documents, is_uncut in _cut(
             chunks if settings.keep_crlf else _without_crlf(chunks), separator, part
         ):
+            if isinstance(documents, int):
+                yield replace(Records.none(place + documents), empty=range(place, place + documents))
+                place += documents
+                continue
             texts, invalid = Strings.of(documents).without_invalid()
             counts = {NO_SEPARATOR: np.ones(1, np.int64)} if is_uncut else {}
+            if part.rules >= 4 and not (place or part.start):
+                counts |= structure_counts(documents[:1], len(documents), settings)
             yield Records.of([texts], place, dict.fromkeys(invalid, INVALID_UTF8), counts)
             place += len(documents)
 
@@ -45,13 +54,22 @@ def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _cut(
     chunks: Iterator[bytes], separator: bytes | None, part: FilePart
-) -> Iterator[tuple[list[bytes], bool]]:
-    """Some documents at a time, and whether the file lacks the separator that it should have."""
+) -> Iterator[tuple[list[bytes] | int, bool]]:
+    """Some documents at a time, and whether the file lacks the separator that it should have.
+
+    Of a long run of empty documents, it gives only their number.
+    """
     held, count = bytearray(), 0
+    if separator and separator.isspace():
+        chunks = (chunk[piece] for chunk in chunks for piece, _ in cut_at_gaps(chunk))
     for chunk in chunks:
         searched = max(len(held) - len(separator or b""), 0)
         held += chunk
         if separator and held.find(separator, searched) >= 0:
+            if _MANY_BLANKS <= len(held) <= part.max_record and (n_empty := _drop_empty(held, separator)):
+                count += n_empty
+                yield n_empty, False
+                continue
             *documents, rest = bytes(held).split(separator)
             held = bytearray(rest)
             if max(map(len, documents)) > part.max_record:
@@ -65,6 +83,19 @@ def _cut(
         yield [bytes(held)], False
     elif last := _trimmed(bytes(held)):
         yield [last], not (count or part.start)
+
+
+def _drop_empty(held: bytearray, separator: bytes) -> int:
+    """If it has only empty documents, takes those that have ended out of it, and gives their number."""
+    count = len(held) // len(separator)
+    if held.startswith(separator * count):
+        del held[: count * len(separator)]
+        return count
+    if not held.isspace():
+        return 0
+    marked = held.replace(separator, b"\0")
+    held[:] = marked[marked.rfind(0) + 1 :]
+    return marked.count(0)
 
 
 def _trimmed(document: bytes) -> bytes:

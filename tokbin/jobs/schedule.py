@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Collection
 from typing import Any
 
-from tokbin.errors import Code, ExecutionError, Issue, TokbinError
+from tokbin.errors import Code, DataError, ExecutionError, Issue, TokbinError
 from tokbin.jobs.job import Job, Report, Task
 from tokbin.progress import Reporter
 from tokbin.storage.retry import OutageError, retry_seconds
@@ -18,6 +18,26 @@ PAUSE_SECONDS = (1, 4, 16)  # after storage has failed a unit once, twice and th
 FAILED_UNITS_THAT_MEAN_AN_OUTAGE = 20  # in a row, with no shard committed between them
 # Any other failure would only happen again.
 _WORTH_RETRYING = (Code.STORAGE_FAILED, Code.UNITS_FAILED)
+BROKEN_FILE = (
+    Code.UNKNOWN_FORMAT,
+    Code.UNREADABLE_INPUT,
+    Code.TRUNCATED_INPUT,
+    Code.NO_USABLE_RECORD,
+    Code.WRONG_ENCODING,
+    Code.RECORD_TOO_LONG,
+)
+MOST_BROKEN_FILES = 20
+_ALSO = "\n  also: "
+
+
+def naming_all(errors: list[TokbinError]) -> TokbinError:
+    """The first error, with a line for each other broken file. Any of them may have such lines already."""
+    first, lines = errors[0], list[str]()
+    for error in errors:
+        lines += f"{error.what}: {error.why}".split(_ALSO)
+    others = list(dict.fromkeys(lines))[1:MOST_BROKEN_FILES]
+    why = _ALSO.join([first.why.split(_ALSO)[0], *others])
+    return DataError(first.code, first.what, why, first.fix)
 
 
 class Schedule:
@@ -29,6 +49,7 @@ class Schedule:
         self._open: dict[int, int] = {}  # how far each unit in hand has come
         self._attempts: Counter[int] = Counter()
         self._failed: dict[int, TokbinError] = {}
+        self._broken: dict[int, TokbinError] = {}  # the units that met a broken file
         self._failed_in_a_row = 0
         self._paused_until = 0.0
         self._committed_at = -math.inf
@@ -76,13 +97,18 @@ class Schedule:
             self._failed_in_a_row, self._committed_at = 0, time.monotonic()
         if not report.is_final:
             self._open[task.number] = report.done
-        if report.error:
-            self._retry(task.number, report.error)
-        self.job.watch(task.number, report, (self._total_bytes - self.bytes_left) / max(self._job_bytes, 1))
+        try:
+            if report.error:
+                self._retry(task.number, report.error)
+            self.job.watch(task.number, report, (self._total_bytes - self.bytes_left) / max(self._job_bytes, 1))
+        except Exception:
+            self._check_files()  # which came first, and may be the cause
+            raise
         if not report.error:
             self.reporter.advance(self._total_bytes - self.bytes_left, self._total_bytes)
 
     def check_complete(self) -> None:
+        self._check_files()
         if self._first_error:
             raise self._first_error
         if self._failed:
@@ -96,7 +122,20 @@ class Schedule:
                 "run the same command again: it takes up just the unfinished units",
             )
 
+    def _check_files(self) -> None:
+        if self._broken:
+            raise naming_all([self._broken[unit] for unit in sorted(self._broken)]) from None
+
     def _retry(self, unit: int, error: TokbinError) -> None:
+        if error.code in BROKEN_FILE and self.job.stops_at_first_error:
+            # The other units go on: their shards are kept, and one run names all that must be mended.
+            self._broken[unit] = error
+            if sum(1 + each.why.count(_ALSO) for each in self._broken.values()) >= MOST_BROKEN_FILES:
+                self._check_files()
+            if self.n_left and len(self._broken) == 1:
+                message = f"{error.what}. Nothing will be published, but the other units go on"
+                self.reporter.note(Issue(error.code, "info", message))
+            return
         if error.code not in _WORTH_RETRYING:
             if self.job.stops_at_first_error:
                 raise error

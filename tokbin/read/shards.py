@@ -20,13 +20,14 @@ from tokbin.format import crc, file_types, names, records
 from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
 from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
-from tokbin.format.skips import Skip
+from tokbin.format.skips import Member, Skip, as_in_0_2
 from tokbin.read.files import BLOCK, expected
 from tokbin.read.streams import Positions, Stream
 from tokbin.storage import Location, concurrently
 
 PAGE = 4096  # ends read at a time
 PAGE_STEP = BLOCK // 8  # pages begin at multiples of this, so that nearby searches use the same cached blocks
+MOST_MEMBERS_KEPT = 1 << 18
 
 
 class Shards:
@@ -74,7 +75,7 @@ class Shards:
             files, log = dict(manifest.files), names.log_file(manifest.shard)
             if log in files:
                 lines = read_checked(self.source / build.name / log, files[log].sha256).splitlines()
-                skips = (Skip(**json.loads(line)).in_words() for line in lines)
+                skips = as_in_0_2(Skip(**json.loads(line)) for line in lines)
                 files[log] = StoredFile.of("".join(map(Skip.log_line, skips)).encode())
             splits = {name: replace(counts, crcs=None) for name, counts in manifest.splits.items()}
             fault = manifest.first_fault and manifest.first_fault.in_words()
@@ -134,7 +135,8 @@ class Origin:
         document: The document's number in its split, from 0.
         id: Its id, as `Source.id_of_doc` gives it.
         file: The input file's path when the source was built, or `None` if it was written from Python.
-        line: Its line or row in that file, or its number among the items given from Python. It counts from 1.
+            For a member of an archive, it is the archive's path and then the member's.
+        line: Its line or row in that file, counted from 1, or `None` if it was written from Python.
 
     Example:
         >>> tokbin.read_source("corpus/code").origin(2)
@@ -148,6 +150,33 @@ class Origin:
     line: int | None
 
 
+class MemberNames:
+    """The names of archives' members, from the lists that a source's shards keep."""
+
+    def __init__(self, source: Location) -> None:
+        self._source = source
+        self._lists: dict[tuple[str, int], dict[tuple[int, int], str]] = {}
+
+    def at(self, build: PublishedBuild, shard: int, file: int, place: int) -> str | None:
+        """For a record of that shard of the build. Its member may have started in an earlier one."""
+        if start := place - place % file_types.MEMBER_PLACES:
+            for number in range(shard, -1, -1):
+                if name := self._list(build, number).get((file, start)):
+                    return name
+        return None
+
+    def _list(self, build: PublishedBuild, shard: int) -> dict[tuple[int, int], str]:
+        if (found := self._lists.get((build.name, shard))) is None:
+            files, name = read_manifest(self._source, build, shard).files, names.members_file(build.shards[shard])
+            data = read_checked(self._source / build.name / name, files[name].sha256) if name in files else b""
+            members = (Member(*json.loads(line)) for line in data.splitlines())
+            found = {(member.file, member.place): member.name for member in members}
+            if sum(map(len, list(self._lists.values()))) > MOST_MEMBERS_KEPT:
+                self._lists.clear()
+            self._lists[build.name, shard] = found
+        return found
+
+
 class Origins:
     """A shard stores one row for each run of consecutive records: its first document, file and place."""
 
@@ -155,6 +184,7 @@ class Origins:
         self._shards = shards
         self._plan = cache(self._read_plan)
         self._runs = lru_cache(16)(self._read_runs)
+        self._members = MemberNames(shards.source)
 
     def of(self, document: int, shard: int, indexes: range) -> list[Origin]:
         """`indexes` numbers the documents in the shard, and `document` the first of them in the split."""
@@ -166,13 +196,16 @@ class Origins:
         for index, own_id in zip(indexes, own_ids, strict=True):
             first, file_in_unit, place = runs[runs[:, 0].searchsorted(index, "right") - 1].tolist()
             place += index - first + build.places_before[number]
-            made_id = path = None
+            made_id = path = line = None
             if plan.files:
                 file = plan.files[plan.units[names.unit_of(manifest.shard)].first_file + file_in_unit]
+                member = self._members.at(build, number, file_in_unit, place)
+                name, place = file_types.in_member(file.name, place, member)
+                file, line = file._replace(name=name), place + 1
                 is_whole_file = file_types.is_one_document(file.name, plan.settings)
                 made_id, path = file.name if is_whole_file else f"{file.name}:{place}", plan.path_of(file)
             in_split = document + index - indexes.start
-            origins.append(Origin(self._shards.source.name, in_split, own_id or made_id, path, place + 1))
+            origins.append(Origin(self._shards.source.name, in_split, own_id or made_id, path, line))
         return origins
 
     def _own_ids(self, shard: int, indexes: range) -> list[str | None]:

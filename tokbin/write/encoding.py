@@ -64,6 +64,7 @@ class UnitEncoder:
             batch.counts | self._tokenizer.count_special_ids(texts, ids, ends),
             batch.skips,
             batch.dropped,
+            batch.members,
         )
 
     def take_samples(self) -> list[Sample | SpeltOut]:

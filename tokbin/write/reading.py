@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
+import time
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
-from tokbin.errors import Code, DataError
+from tokbin.errors import Code, DataError, TokbinError
 from tokbin.format import file_types
+from tokbin.format.file_types import MEMBER_PLACES
 from tokbin.format.manifest import START, Cursor
-from tokbin.format.plan import InputFile, Unit, UnitPlan
+from tokbin.format.plan import READER_VERSION, InputFile, Plan, Unit, UnitPlan
 from tokbin.format.settings import Settings
 from tokbin.format.skips import Skip, explain
 from tokbin.inputs.reader import FilePart
 from tokbin.inputs.small_files import read_parts
+from tokbin.jobs.schedule import BROKEN_FILE, MOST_BROKEN_FILES, naming_all
 from tokbin.storage import Location, locate
 from tokbin.threads import read_ahead
 from tokbin.write.shaping import Texts, shape
 
 READ_AHEAD_BYTES = 6 << 20
+SECONDS_FOR_OTHER_FILES = 10.0  # of a unit that has a broken one
 
 _NAME_THE_FIELD = "name the field that holds the text with --field"
-FIXES = {
+_FIXES = {
     "no-field": _NAME_THE_FIELD,
     "not-text": _NAME_THE_FIELD,
     "invalid-utf8": "name the encoding with --encoding, such as cp1252 or gb18030",
@@ -51,28 +54,33 @@ class UnitReader:
     roots: list[Location]
     settings: Settings
     max_record: int
+    rules: int = READER_VERSION
 
     @classmethod
     def of(cls, plan: UnitPlan, max_record: int = sys.maxsize) -> UnitReader:
-        return cls(list(map(locate, plan.roots)), plan.settings, max_record)
+        rules = plan.reader if isinstance(plan, Plan) else READER_VERSION
+        return cls(list(map(locate, plan.roots)), plan.settings, max_record, rules)
 
     def part(self, unit: Unit, file: InputFile, done: int = 0) -> FilePart:
         start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
         location = self.roots[file.root] / file.name
-        return FilePart(location, file.size, file.version, start, stop, done, self.max_record)
+        return FilePart(location, file.size, file.version, start, stop, done, self.max_record, name=file.name, rules=self.rules)
 
     def batches(self, unit: UnitFiles, start: Cursor = START) -> Generator[tuple[Texts, int], None, None]:
         """Each batch, with the unit's bytes read so far."""
-        n_usable = np.zeros(len(unit.files), np.int64)
-        if start.place or unit.size < sum(file.size for file in unit.files):
-            n_usable[start.file] = 1  # it is not seen whole
-        first_faults: dict[int, Skip] = {}
+        # A file, or a member of one, goes by the cursor at which it starts.
+        is_seen_whole = not start.place and unit.unit.size >= sum(file.size for file in unit.files)
+        usable = set() if is_seen_whole else {_start_of(*start)}
+        first_faults: dict[Cursor, Skip] = {}
 
-        def check_files_before(stop: int) -> None:
-            for number in [number for number in first_faults if number < stop]:
-                file, fault = unit.files[number], first_faults.pop(number)
-                if not n_usable[number]:
+        def check_files_before(stop: Cursor) -> None:
+            for key in [key for key in first_faults if key < stop]:
+                file, fault = unit.files[key.file], first_faults.pop(key)
+                name = fault.values.get("member", file.name)
+                # A file that is one document is one skipped record, which --max-skipped judges.
+                if key not in usable and not file_types.is_one_document(name, self.settings):
                     raise nothing_usable(str(self.roots[file.root] / file.name), fault, self.settings)
+            usable.intersection_update([stop])
 
         bytes_before = sum(file.size for file in unit.files[: start.file])
         parts = (
@@ -80,24 +88,64 @@ class UnitReader:
             for later, file in enumerate(unit.files[start.file :])
         )
         for file, records, bytes_read in read_parts(parts, self.settings, start.file, bytes_before):
-            batch, counts = shape(records, file), np.bincount(records.file_of_each(file))
-            n_usable[: len(counts)] += counts
-            for skip in batch.skips:
-                n_usable[skip.file] -= 1
-                if skip.is_fault():
-                    first_faults.setdefault(skip.file, skip)
-            check_files_before(file)  # or a shard might end beyond such a file, and a resume would miss it
+            batch = shape(records, file)
+            for skip in filter(Skip.is_fault, batch.skips):
+                first_faults.setdefault(_start_of(skip.file, skip.place), skip)
+            for key in {*first_faults, stop := _start_of(*batch.stop)} - usable:
+                members = batch.places[batch.files == key.file] // MEMBER_PLACES
+                if key.place // MEMBER_PLACES in members:
+                    usable.add(key)
+            check_files_before(stop)  # or a shard might end beyond such a file, and a resume would miss it
             yield batch, bytes_read
-        check_files_before(len(unit.files))
+        check_files_before(Cursor(len(unit.files), 0))
 
     def batches_ahead(self, unit: UnitFiles, start: Cursor) -> Generator[tuple[Texts, int], None, None]:
-        """The same, from a thread of their own."""
-        return read_ahead(self.batches(unit, start), lambda item: item[0].weight, READ_AHEAD_BYTES)
+        """The same, from a thread of their own. An error names the unit's other broken files too."""
+
+        def batches() -> Generator[tuple[Texts, int], None, None]:
+            reached = start.file
+            try:
+                for batch, bytes_read in self.batches(unit, start):
+                    yield batch, bytes_read
+                    reached = batch.stop.file
+            except DataError as error:
+                if error.code not in BROKEN_FILE or unit.unit.n_files == 1:
+                    raise
+                others = islice(self._errors_of(unit.files[reached:]), MOST_BROKEN_FILES)
+                raise naming_all([error, *others]) from None
+
+        return read_ahead(batches(), lambda item: item[0].weight, READ_AHEAD_BYTES)
+
+    def _errors_of(self, files: list[InputFile]) -> Iterator[TokbinError]:
+        deadline = time.monotonic() + SECONDS_FOR_OTHER_FILES
+        for file in files:
+            try:
+                for _ in self.batches(UnitFiles(Unit(0, 1, 0, file.size), [file])):
+                    if time.monotonic() > deadline:
+                        return
+            except TokbinError as error:
+                if error.code not in BROKEN_FILE:
+                    return
+                yield error
+            if time.monotonic() > deadline:
+                return
+
+
+def _start_of(file: int, place: int) -> Cursor:
+    return Cursor(file, place - place % MEMBER_PLACES)
+
+
+def fix_for(fault: Skip) -> str | None:
+    keys = fault.values.get("keys")
+    if keys and (all(map(str.isdigit, keys)) or {"columns", "data"} <= set(keys) or keys == ["schema", "data"]):
+        return "write a record a line: for a table from pandas, use to_json(orient='records', lines=True)"
+    return _FIXES.get(fault.reason)
 
 
 def nothing_usable(path: str, first: Skip, settings: Settings, remark: str = "") -> DataError:
-    fix = FIXES.get(first.reason, "mend the file, or say what it is with --format")
-    where = file_types.describe_place(path, first.place, settings)
+    fix = fix_for(first) or "mend the file, or say what it is with --format"
+    path, place = file_types.in_member(path, first.place, first.values.get("member"))
+    where = file_types.describe_place(path, place, settings)
     why = f"{where}: {explain(first.detail)}{remark}".removeprefix(path).lstrip(":, ")
     what = f"{path} has no usable record"
     return DataError(Code.NO_USABLE_RECORD, what, why, f"{fix}; or leave it out with --pattern")

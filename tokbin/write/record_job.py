@@ -13,7 +13,13 @@ from tokbin.format.manifest import (
     DOUBLED_BOS,
     DOUBLED_EOS,
     EOS_IN_TEXT,
+    JSON_IN_TEXT,
     LONE_SURROGATE,
+    MARKS_IN_TEXT,
+    MEMBER_LEFT_OUT,
+    MEMBER_MAY_BE_DATA,
+    MEMBER_REPEATED,
+    WARC_IN_TEXT,
     NO_SEPARATOR,
     RESPELLED_FIELD,
     SPECIAL_IN_TEXT,
@@ -27,12 +33,13 @@ from tokbin.format.run_files import LastRun
 from tokbin.format.settings import Settings, parse_size
 from tokbin.format.skips import Skip, explain
 from tokbin.inputs.reader import count_places
+from tokbin.inputs.structure import MARKS
 from tokbin.inputs.units import weight_of
 from tokbin.jobs.execution import Execution, Outcome
 from tokbin.jobs.job import Job, Report
 from tokbin.progress import Reporter
 from tokbin.storage import Location, locate
-from tokbin.write.reading import FIXES, UnitFiles, UnitReader, nothing_usable
+from tokbin.write.reading import UnitFiles, UnitReader, fix_for, nothing_usable
 
 R = TypeVar("R", bound=RecordManifest)
 
@@ -66,7 +73,42 @@ _REMARKS = {
         "{count:,} document(s) end in EOS already, and now have two; if all do, pass --no-eos",
     ),
 }
-_WARNINGS = (NO_SEPARATOR, EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
+_INPUT_WARNINGS = {
+    JSON_IN_TEXT: (
+        Code.STRUCTURE_IN_TEXT,
+        "{count:,} text file(s) hold JSON Lines, which was taken as text with its keys and escapes; "
+        "pass --format jsonl, or --format text if that is meant",
+    ),
+    WARC_IN_TEXT: (
+        Code.STRUCTURE_IN_TEXT,
+        "{count:,} text file(s) are WET or WARC, and were taken as text with their headers; no flag reads "
+        "that format, so write their pages to JSON Lines first, with warcio or datatrove's WarcReader",
+    ),
+    **{
+        MARKS_IN_TEXT + mark: (
+            Code.STRUCTURE_IN_TEXT,
+            f"{{count:,}} text file(s) hold many {mark}, but became one document each, with the marks in it; "
+            f"to cut them there, pass --separator '{mark}'",
+        )
+        for mark in MARKS
+    },
+    MEMBER_MAY_BE_DATA: (
+        Code.FILES_LEFT_OUT,
+        "left out {count:,} member(s) of archives that may be data: links, or of no known type; "
+        "unpack the archive, or choose with --pattern and --format",
+    ),
+    MEMBER_REPEATED: (
+        Code.MIXED_FILES,
+        "{count:,} member(s) have the name of an earlier one in their archive, as after `tar -u`, "
+        "and both were read; to take only the later, unpack the archive",
+    ),
+}
+_REMARKS |= _INPUT_WARNINGS
+_REMARKS[MEMBER_LEFT_OUT] = (
+    Code.FILES_LEFT_OUT,
+    "left out {count:,} member(s) of archives: hidden, about the data, of no known type or not matching --pattern",
+)
+_WARNINGS = (*_INPUT_WARNINGS, NO_SEPARATOR, EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
 
 
 class Limits(NamedTuple):
@@ -159,17 +201,29 @@ class RecordJob(Job[R]):
             raise ExecutionError(Code.UNITS_FAILED, what, why, "run the same command again")
         total, limit = self._count_committed(), self.last_run.max_skipped
         self._check_split_files()
+        if self._first_fault and not (total.documents or total.dropped):
+            path, place, remark = self._locate(*self._first_fault)
+            error = nothing_usable(path, self._first_fault[1]._replace(place=place), self.plan.settings, remark)
+            others = f"; none of the {total.n_records:,} records is usable" if total.n_faults > 1 else ""
+            raise DataError(error.code, error.what, error.why + others, error.fix)
         if not total.documents:
             fate = "are empty or were dropped" if total.dropped else "have an empty text"
             why = (
                 f"all {total.n_records:,} records {fate}" if total.n_records else "the files hold no records"
             )
-            raise DataError(
-                Code.NO_DOCUMENTS, "the input holds no documents", why, "check --from and --field"
-            )
+            fix = "check --from and --field"
+            if n_left_out := total.counted.get(MEMBER_LEFT_OUT):
+                why, fix = f"{why}, and {n_left_out:,} member(s) were left out", "check --pattern and --format"
+            raise DataError(Code.NO_DOCUMENTS, "the input holds no documents", why, fix)
         if (
             total.n_records >= FEWEST_RECORDS_FOR_RATIO or limit == 0
         ) and total.n_faults > limit * total.n_records:
+            raise self._too_many()
+        # However few the books, several that are not UTF-8 speak for the rest.
+        if total.faults.get("invalid-utf8", 0) > max(limit * total.n_records, 1) and any(
+            file_types.is_one_document(file.name, self.plan.settings) or file_types.may_be_archive(file.name)
+            for file in self.plan.files
+        ):
             raise self._too_many()
 
         self.reporter.note(*remarks(total.counted, self.plan.settings))
@@ -180,7 +234,7 @@ class RecordJob(Job[R]):
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.faults.items())
             message = f"skipped {total.n_faults:,} of {total.n_records:,} records ({reasons}); "
             message += f"the first is {self._explain(*self._first_fault)}"
-            if fix := FIXES.get(self._first_fault[1].reason):
+            if fix := fix_for(self._first_fault[1]):
                 message += f". If it should be read, {fix}"
             self.reporter.note(Issue(Code.RECORDS_SKIPPED, "warning", message, total.n_faults))
         return total
@@ -188,6 +242,8 @@ class RecordJob(Job[R]):
     def name_record(self, number: int, record: Skip | Cursor) -> str:
         """Its file and line, for a record of that unit."""
         path, place, remark = self._locate(number, record)
+        if isinstance(record, Skip):
+            path, place = file_types.in_member(path, place, record.values.get("member"))
         return file_types.describe_place(path, place, self.plan.settings) + remark
 
     def _count_committed(self) -> Tally:
@@ -222,7 +278,7 @@ class RecordJob(Job[R]):
         fix = "mend the input, or raise --max-skipped and run the same command; finished shards are kept"
         if self._n_faults == self._n_records:
             fix = "check --field and --format"
-        if likely := FIXES.get(self._first_fault[1].reason):
+        if likely := fix_for(self._first_fault[1]):
             fix = f"{likely}; or {fix}"
         first = "the first that was found" if self.units_left() else "the first"
         return DataError(
@@ -235,13 +291,13 @@ class RecordJob(Job[R]):
 
     def _check_split_files(self) -> None:
         """A worker sees to this for a whole file. One that was split is seen whole only here."""
-        usable, faults = set(), {}
+        usable, faults = set(), dict[int, tuple[int, Skip]]()
         for number, unit in enumerate(self.plan.units):
             for tally in (manifest.tally for manifest, _ in self.shards[number]):
                 if tally.documents + tally.dropped:
                     usable.add(unit.first_file)
-                elif tally.first_fault and unit.first_file not in faults:
-                    faults[unit.first_file] = (number, tally.first_fault)
+                elif tally.first_fault and unit.size < self.plan.files[unit.first_file].size:
+                    faults.setdefault(unit.first_file, (number, tally.first_fault))
         for file, (number, skip) in faults.items():
             if file not in usable:
                 path, place, remark = self._locate(number, skip)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokbin.format.manifest import Cursor, Tally
-from tokbin.format.skips import EMPTY, Skip
+from tokbin.format.skips import Member, Skip
 from tokbin.inputs.reader import Counts, Places, Records
 from tokbin.native.strings import Strings
 
@@ -25,6 +25,7 @@ class Texts:
     skips: list[Skip]  # empty or faulty, and logged
     dropped: Places  # left out on purpose, and only counted: for each, how many documents come before it
     stop: Cursor  # where the next batch starts
+    members: list[Member] = field(default_factory=list)
 
     @property
     def first_fault(self) -> Skip | None:
@@ -33,7 +34,7 @@ class Texts:
     @property
     def weight(self) -> int:
         """Roughly the memory that it holds."""
-        return len(self.texts.data) + 100 * len(self.skips) + 4096
+        return len(self.texts.data) + 100 * (len(self.skips) + len(self.members)) + 4096
 
     def keep(self, mask: NDArray[np.bool_]) -> Texts:
         """Drops the other documents."""
@@ -49,16 +50,33 @@ class Texts:
         )
 
     def tally(self) -> Tally:
-        return Tally.of(self.texts.lengths, self.counts, self.skips, len(self.dropped))
+        return Tally.of(self.texts.lengths, self.counts, self.skips, len(self.dropped), self.members)
 
 
 def shape(records: Records, file: int) -> Texts:
     """A record's document is its text field. `file` is the number in the unit of the batch's last file."""
     has_text, files = records.fields[0].lengths > 0, records.file_of_each(file)
-    unwritten = zip(files[~has_text].tolist(), records.places[~has_text].tolist(), strict=True)
-    skips = [Skip(*origin, *(records.fault_at(*origin) or (EMPTY, ""))) for origin in unwritten]
+    skips = [] if has_text.all() else _skips(records, files[~has_text], records.places[~has_text])
+    if records.empty:
+        skips = [Skip.empty(file, records.empty.start, len(records.empty))]
     kept = records.where(has_text)
     texts, own_ids = kept.fields[0], kept.fields[1] if kept.fields[1:] else None
     counts = {kind: each for kind, each in kept.counts.items() if each.any()}
     stop = Cursor(file, records.end)
-    return Texts(texts, own_ids, kept.file_of_each(file), kept.places, counts, skips, kept.places[:0], stop)
+    members = [member._replace(file=file) for member in records.members]
+    return Texts(texts, own_ids, kept.file_of_each(file), kept.places, counts, skips, kept.places[:0], stop, members)
+
+
+def _skips(records: Records, files: Places, places: Places) -> list[Skip]:
+    """One for each fault, and one for each run of empty records."""
+    starts_run = (np.diff(places, prepend=-2) != 1) | (np.diff(files, prepend=-1) != 0)
+    if records.faults:
+        faulty = list(records.faults) if records.files is None else [place for _, place in records.faults]
+        may_be_fault = np.isin(places, faulty)  # or else the shard's writer joins the run again
+        starts_run |= may_be_fault | np.roll(may_be_fault, 1)
+    starts = np.flatnonzero(starts_run)
+    runs = np.column_stack([files[starts], places[starts], np.diff(starts, append=len(places))]).tolist()
+    return [
+        Skip(file, place, *fault) if (fault := records.fault_at(file, place)) else Skip.empty(file, place, length)
+        for file, place, length in runs
+    ]

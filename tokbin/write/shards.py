@@ -15,7 +15,7 @@ from tokbin.format import names
 from tokbin.format.crc import Crcs
 from tokbin.format.manifest import START, Cursor, ShardManifest, SplitCounts, Tally
 from tokbin.format.plan import Plan, StoredFile
-from tokbin.format.skips import Skip
+from tokbin.format.skips import Member, Skip, as_in_0_2
 from tokbin.jobs.resume import Committed, write_manifest
 from tokbin.native.strings import Strings, chosen_stretches
 from tokbin.storage import Location, concurrently
@@ -42,6 +42,7 @@ class Documents:
     counts: dict[str, Numbers] = field(default_factory=dict)  # summed into `Tally.counted`
     skips: list[Skip] = field(default_factory=list)  # the records among them that were not written
     dropped: Numbers = field(default_factory=lambda: np.zeros(0, np.int64))  # as in `Texts`
+    members: list[Member] = field(default_factory=list)  # of archives, that start among them
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -56,15 +57,18 @@ class Documents:
     def cut(self, count: int) -> tuple[Documents, Documents]:
         """The first so many, and the rest. The records that were not written go with the next document."""
         n_skips = bisect_right(self.skips, self.origin(count - 1), key=lambda skip: Cursor(*skip[:2]))
+        n_members = bisect_right(self.members, self.origin(count - 1), key=lambda each: Cursor(*each[:2]))
         return (
             replace(
                 self._between(0, count),
                 skips=self.skips[:n_skips],
+                members=self.members[:n_members],
                 dropped=self.dropped[self.dropped < count],
             ),
             replace(
                 self._between(count, len(self)),
                 skips=self.skips[n_skips:],
+                members=self.members[n_members:],
                 dropped=self.dropped[self.dropped >= count] - count,
             ),
         )
@@ -184,6 +188,7 @@ class _OpenShard:
         self._folder, self._plan, self._name, self._start = folder, plan, name, start
         self._files: dict[str, _HashedFile] = {}
         self._splits: dict[str, _OpenSplit] = {}
+        self._last_skip: list[Skip] = []  # not yet in the log, since the next batch may lengthen its run
 
     def add(self, documents: Documents) -> None:
         if documents.held_out is None:
@@ -191,15 +196,25 @@ class _OpenShard:
         else:
             self._add_to(self._plan.settings.split, documents.where(~documents.held_out))
             self._add_to(names.HOLDOUT_SPLIT, documents.where(documents.held_out))
-        skips = (
-            documents.skips if self._plan.has_codes_and_crcs else list(map(Skip.in_words, documents.skips))
-        )
-        self._write(names.log_file(self._name), "".join(map(Skip.log_line, skips)).encode())
-        self.tally += Tally.of(documents.text_bytes, documents.counts, skips, len(documents.dropped))
+        skips, members = documents.skips, documents.members
+        if self._plan.has_codes_and_crcs:
+            runs = self._last_skip
+            for skip in skips:
+                if runs and (run := runs[-1].joined(skip)):
+                    runs[-1] = run
+                else:
+                    runs.append(skip)
+            self._log(runs[:-1])
+            del runs[:-1]
+        else:
+            self._log(skips := as_in_0_2(skips))
+        self._write(names.members_file(self._name), "".join(map(Member.log_line, members)).encode())
+        self.tally += Tally.of(documents.text_bytes, documents.counts, skips, len(documents.dropped), members)
         self.n_bytes += documents.ids.nbytes
 
     def commit_files(self, stop: Cursor, last: bool, input_sha256: str | None) -> ShardManifest:
         """The manifest is for the caller to write, now that all that it names is durable."""
+        self._log(self._last_skip)
         files = sorted(self._files)
         stored = concurrently(lambda name: self._files[name].commit(), files)
         return ShardManifest(
@@ -222,6 +237,9 @@ class _OpenShard:
     def abort(self) -> None:
         for file in self._files.values():
             file.pending.abort()
+
+    def _log(self, skips: list[Skip]) -> None:
+        self._write(names.log_file(self._name), "".join(map(Skip.log_line, skips)).encode())
 
     def _add_to(self, split: str, documents: Documents) -> None:
         if not len(documents):

@@ -67,7 +67,7 @@ def test_a_table_from_pandas_is_told_how_to_be_saved(build, table):
         build({"a.json": json.dumps(table)})
 
 
-@pytest.mark.parametrize("unit_size", [None, 1])
+@pytest.mark.parametrize("unit_size", [None, 20])
 def test_every_broken_file_is_named(build, unit_size):
     good = b'{"text": "one"}\n'
     files = {"a.json.gz": gzip.compress(good), "b.jsonl": good, "c.json": b"[" + good, "d.jsonl": '{"body": 1}'}

@@ -42,7 +42,9 @@ def build(tmp_path, tiny):
     return call
 
 
-@pytest.mark.parametrize(("name", "pack"), [("a.tar", tar), ("a.tar.zst", tar), ("a.xz", tar), ("a.zip", zipped)])
+@pytest.mark.parametrize(
+    ("name", "pack"), [("a.tar", tar), ("a.tar.zst", tar), ("a.xz", tar), ("a.zip", zipped)]
+)
 def test_each_member_is_read_as_a_file(build, tiny, name, pack):
     pq.write_table(pa.table({"text": ["row"]}), table := io.BytesIO())
     members = {
@@ -63,7 +65,9 @@ def test_each_member_is_read_as_a_file(build, tiny, name, pack):
         ("d/b.jsonl.gz", 5),
         ("in.xz/deep.zip/f.txt", 1),
     ]
-    skipped = [record.place.split(f"/{name}/")[1] for record in tokbin.skipped_records(result.path, with_empty=True)]
+    skipped = [
+        record.place.split(f"/{name}/")[1] for record in tokbin.skipped_records(result.path, with_empty=True)
+    ]
     assert skipped == [f"d/b.jsonl.gz, line {line}" for line in (2, 3, 4)]
     issues = {issue.code: issue for issue in result.issues}
     assert (issues[Code.FILES_LEFT_OUT].level, issues[Code.FILES_LEFT_OUT].count) == ("info", 4)

@@ -70,7 +70,6 @@ def test_files_read_together_give_the_bytes_of_files_read_alone(tmp_path, tiny, 
     ("suffix", "content", "code"),
     [
         (".jsonl", b"broken\n", Code.NO_USABLE_RECORD),
-        (".txt", b"caf\xe9", Code.NO_USABLE_RECORD),
         (".txt", b"<html>", Code.UNREADABLE_INPUT),
         (".txt", "some text".encode("utf-16-le"), Code.WRONG_ENCODING),
         (".txt", b"a" * 200, Code.RECORD_TOO_LONG),

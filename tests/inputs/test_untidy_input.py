@@ -70,8 +70,15 @@ def test_a_table_from_pandas_is_told_how_to_be_saved(build, table):
 @pytest.mark.parametrize("unit_size", [None, 20])
 def test_every_broken_file_is_named(build, unit_size):
     good = b'{"text": "one"}\n'
-    files = {"a.json.gz": gzip.compress(good), "b.jsonl": good, "c.json": b"[" + good, "d.jsonl": '{"body": 1}'}
-    with fails(DataError, Code.UNREADABLE_INPUT, "a.json.gz is compressed twice", "c.json: the", "d.jsonl has no"):
+    files = {
+        "a.json.gz": gzip.compress(good),
+        "b.jsonl": good,
+        "c.json": b"[" + good,
+        "d.jsonl": '{"body": 1}',
+    }
+    with fails(
+        DataError, Code.UNREADABLE_INPUT, "a.json.gz is compressed twice", "c.json: the", "d.jsonl has no"
+    ):
         build(files, unit_size=unit_size)
 
 
@@ -104,7 +111,9 @@ def test_long_runs_of_blank_lines_keep_the_line_numbers(build, tiny, blank):
         "c.txt": f"{gap}d\n{gap}e",
     }
     result = build(files, separator="\n", quoting="csv")
-    assert documents(result.path) == expected_ids(tiny, ["one", "two", f"a\n{gap}b".replace("\r", ""), "c", "d", "e"])
+    assert documents(result.path) == expected_ids(
+        tiny, ["one", "two", f"a\n{gap}b".replace("\r", ""), "c", "d", "e"]
+    )
     source = tokbin.read_source(result.path)
     assert [source.origin(i).line for i in range(6)] == [9002, 18004, 18004, 36008, 9002, 18004]
     assert result.stats.n_empty == 18002

@@ -94,7 +94,9 @@ def skipped_records(
                     words = f"document {place:,}"
                     if plan.files:
                         file = plan.path_of(plan.files_of(plan.units[names.unit_of(shard)])[one.file])
-                        file, place = file_types.in_member(file, place, members.at(build, number, one.file, place))
+                        file, place = file_types.in_member(
+                            file, place, members.at(build, number, one.file, place)
+                        )
                         words = file_types.describe_place(file, place, plan.settings)
                     yield SkippedRecord(file, place + 1, one.reason, explain(one.detail), words)
 

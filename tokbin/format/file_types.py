@@ -67,7 +67,9 @@ def is_one_document(name: str, settings: Settings) -> bool:
 def may_split(name: str, settings: Settings) -> bool:
     """A worker may still find that it cannot: the file then belongs to its first range."""
     kind = format_of(name, settings)
-    return not (kind == "csv" or is_one_document(name, settings) or looks_compressed(name) or is_archive(name))
+    return not (
+        kind == "csv" or is_one_document(name, settings) or looks_compressed(name) or is_archive(name)
+    )
 
 
 def in_member(path: str, place: int, member: str | None) -> tuple[str, int]:

@@ -75,7 +75,12 @@ class Tally:
 
     @classmethod
     def of(
-        cls, text_bytes: Any, counts: dict[str, Any], skips: list[Skip], dropped: int, members: Sequence[Member] = ()
+        cls,
+        text_bytes: Any,
+        counts: dict[str, Any],
+        skips: list[Skip],
+        dropped: int,
+        members: Sequence[Member] = (),
     ) -> Tally:
         """Of a batch. `text_bytes` and each of `counts` is an array with an entry a document."""
         skipped: Counter[str] = Counter()

@@ -68,7 +68,7 @@ class Fault(NamedTuple):
 
 
 class Skip(NamedTuple):
-    """A record that was not written, or a run of empty ones. Both numbers count from 0 at its unit's start."""
+    """A record that was not written, or a run of empty ones. Both numbers count from 0 within its unit."""
 
     file: int
     place: int

@@ -79,7 +79,11 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
                 continue
             member = replace(_part_of(entry, part), done=max(part.done - start, 0))
             is_named = bool(wanted and (wanted(entry.name) or wanted(member.name)))
-            reason = MEMBER_LEFT_OUT if wanted and not is_named else _reason_to_leave_out(entry, is_named, settings)
+            reason = (
+                MEMBER_LEFT_OUT
+                if wanted and not is_named
+                else _reason_to_leave_out(entry, is_named, settings)
+            )
             if not reason:
                 member = _made_ready(member, settings)
                 reason = MEMBER_LEFT_OUT if _is_metadata(member, settings) else ""
@@ -107,20 +111,24 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
             begun.append(waiting.popleft())
         places = records.file_of_each(number) * MEMBER_PLACES + records.places
         empty = range(start + records.empty.start, start + records.empty.stop)
-        yield Records(places, start + records.end, records.fields, faults, records.counts, empty=empty, members=begun)
+        yield Records(
+            places, start + records.end, records.fields, faults, records.counts, empty=empty, members=begun
+        )
     yield replace(Records.none((n_members + 1) * MEMBER_PLACES), members=list(waiting))
 
 
 def _part_of(entry: _Entry, archive: FilePart) -> FilePart:
     location, name, size = archive.location / entry.name, f"{archive.name}/{entry.name}", entry.size
-    return FilePart(location, size, "", 0, size, 0, archive.max_record, None, entry.stream, name, archive.rules)
+    return FilePart(
+        location, size, "", 0, size, 0, archive.max_record, None, entry.stream, name, archive.rules
+    )
 
 
 def _reason_to_leave_out(entry: _Entry, is_named: bool, settings: Settings) -> str:
     """As for the files of a folder."""
     name, kind = entry.name, file_types.format_of(entry.name)
     is_note = discovery._NOTES.search(name) and kind in (None, "text")
-    if discovery._is_hidden(name) or discovery._BOOKKEEPING.search(name):
+    if "/." in f"/{name}" or discovery._BOOKKEEPING.search(name):
         return MEMBER_LEFT_OUT
     if not is_named and (is_note or discovery._DATASETS_CACHE.search(name)):
         return MEMBER_LEFT_OUT
@@ -172,7 +180,9 @@ def _starts_archive(head: bytes) -> bool:
     return head.startswith(_ZIP_STARTS)
 
 
-def _entries(stored: BinaryIO, part: FilePart, outermost: FilePart, prefix: str, depth: int) -> Iterator[_Entry]:
+def _entries(
+    stored: BinaryIO, part: FilePart, outermost: FilePart, prefix: str, depth: int
+) -> Iterator[_Entry]:
     """The members of an archive, with those of each nested one in its place."""
     with decompressed(stored, part) as stream:
         head = stream.read(HEAD_BYTES)
@@ -195,8 +205,10 @@ def _entries(stored: BinaryIO, part: FilePart, outermost: FilePart, prefix: str,
             entry = entry._replace(name=prefix + name, is_repeated=name in seen)
             if len(seen) < MOST_NAMES_COMPARED:
                 seen.add(name)
-            if entry.stream and file_types.may_be_archive(name) and not discovery._is_hidden(name):
-                inner = _entries(entry.stream, _part_of(entry, outermost), outermost, f"{entry.name}/", depth + 1)
+            if entry.stream and file_types.may_be_archive(name) and "/." not in f"/{name}":
+                inner = _entries(
+                    entry.stream, _part_of(entry, outermost), outermost, f"{entry.name}/", depth + 1
+                )
                 yield from (each._replace(is_repeated=True) if entry.is_repeated else each for each in inner)
             else:
                 yield entry
@@ -235,7 +247,10 @@ class _Header(tarfile.TarInfo):
 
 
 def _tar_entries(stream: BinaryIO, part: FilePart) -> Iterator[_Entry]:
-    with _explained(part), tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header, encoding="utf-8") as archive:
+    with (
+        _explained(part),
+        tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header, encoding="utf-8") as archive,
+    ):
         while header := archive.next():
             vars(archive)["members"].clear()  # it would keep every header
             if header.islnk() or header.issym():
@@ -254,19 +269,26 @@ def _zip_entries(stored: BinaryIO, part: FilePart) -> Iterator[_Entry]:
         archive = zipfile.ZipFile(stored)
         # zipfile does not count the entries of its index, and takes only the last of joined archives.
         headers, (stated,) = archive.infolist(), struct.unpack_from("<H", tail, end + 10)
-        if stated not in (len(headers) & 0xFFFF, 0xFFFF) or min((h.header_offset for h in headers), default=0):
+        if stated not in (len(headers) & 0xFFFF, 0xFFFF) or min(
+            (h.header_offset for h in headers), default=0
+        ):
             raise zipfile.BadZipFile("its index does not list all of its members")
         for header in headers:
             member = _part_of(_Entry(header.filename.lstrip("/"), header.file_size, None), part)
             if header.flag_bits & 1:
                 raise _damaged(member, "it is encrypted", _UNPACK)
-            if header.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA) and member.size > part.max_record:
+            if (
+                header.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+                and member.size > part.max_record
+            ):
                 raise _too_large(member)  # zipfile sets these no limit
             with archive.open(header) as file:  # which compares the index with the member's own header
                 if stat.S_ISLNK(header.external_attr >> 16):
                     yield _Entry(header.filename, 0, None)
                 elif not header.filename.endswith("/"):
-                    yield _Entry(header.filename.replace("\\", "/"), member.size, stream_of(_chunks(file, member)))
+                    yield _Entry(
+                        header.filename.replace("\\", "/"), member.size, stream_of(_chunks(file, member))
+                    )
 
 
 def _chunks(file: IO[bytes], part: FilePart) -> Iterator[bytes]:

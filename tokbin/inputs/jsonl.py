@@ -84,7 +84,9 @@ def _passed_over(block: native.Bytes, place: int, done: int) -> Records | None:
     return Records.none(end) if end <= done else None
 
 
-def parse_block(block: native.Bytes, first_place: int, settings: Settings, rules: int = READER_VERSION) -> Records:
+def parse_block(
+    block: native.Bytes, first_place: int, settings: Settings, rules: int = READER_VERSION
+) -> Records:
     records = _take_field(block, first_place, settings.field, rules, integers=False)
     if settings.id_field:
         records.fields += _take_field(block, first_place, settings.id_field, rules, integers=True).fields

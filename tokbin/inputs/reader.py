@@ -130,7 +130,9 @@ def read_part(part: FilePart, settings: Settings) -> Generator[Records, None, No
     with part.open() as stored:
         is_archive = file_types.may_be_archive(part.location.name) and stored.seekable()
         is_archive = is_archive and _module_for("archive").holds_members(stored, part, settings)
-        for records in _module_for("archive" if is_archive else part.format(settings)).read(stored, part, settings):
+        for records in _module_for("archive" if is_archive else part.format(settings)).read(
+            stored, part, settings
+        ):
             records.position = records.position or (stored.tell() if stored.seekable() else 0)
             yield records.since(part.done)
 

@@ -146,11 +146,17 @@ def _parse_together(run: list[File], kind: str, settings: Settings) -> Records:
         texts = contents if settings.keep_crlf else [text.replace(b"\r\n", b"\n") for text in contents]
         valid, invalid = Strings.of(texts).without_invalid()
         counts = structure_counts(texts, len(texts), settings) if rules >= 4 else {}
-        records, n_places = Records.of([valid], 0, dict.fromkeys(invalid, INVALID_UTF8), counts), [1] * len(run)
+        records, n_places = (
+            Records.of([valid], 0, dict.fromkeys(invalid, INVALID_UTF8), counts),
+            [1] * len(run),
+        )
     else:
         contents = [lines if lines.endswith(b"\n") else lines + b"\n" for lines in contents]
         block = np.frombuffer(b"".join([*contents, bytes(PADDING)]), np.uint8)
-        records, n_places = jsonl.parse_block(block, 0, settings, rules), [lines.count(b"\n") for lines in contents]
+        records, n_places = (
+            jsonl.parse_block(block, 0, settings, rules),
+            [lines.count(b"\n") for lines in contents],
+        )
     files = np.repeat([file.number for file in run], n_places)
     places = np.arange(len(files)) - np.repeat(np.cumsum(n_places) - n_places, n_places)
     faults = {(int(files[line]), int(places[line])): fault for line, fault in records.faults.items()}

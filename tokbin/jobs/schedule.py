@@ -100,7 +100,9 @@ class Schedule:
         try:
             if report.error:
                 self._retry(task.number, report.error)
-            self.job.watch(task.number, report, (self._total_bytes - self.bytes_left) / max(self._job_bytes, 1))
+            self.job.watch(
+                task.number, report, (self._total_bytes - self.bytes_left) / max(self._job_bytes, 1)
+            )
         except Exception:
             self._check_files()  # which came first, and may be the cause
             raise

@@ -167,8 +167,13 @@ class MemberNames:
 
     def _list(self, build: PublishedBuild, shard: int) -> dict[tuple[int, int], str]:
         if (found := self._lists.get((build.name, shard))) is None:
-            files, name = read_manifest(self._source, build, shard).files, names.members_file(build.shards[shard])
-            data = read_checked(self._source / build.name / name, files[name].sha256) if name in files else b""
+            files, name = (
+                read_manifest(self._source, build, shard).files,
+                names.members_file(build.shards[shard]),
+            )
+            data = (
+                read_checked(self._source / build.name / name, files[name].sha256) if name in files else b""
+            )
             members = (Member(*json.loads(line)) for line in data.splitlines())
             found = {(member.file, member.place): member.name for member in members}
             if sum(map(len, list(self._lists.values()))) > MOST_MEMBERS_KEPT:

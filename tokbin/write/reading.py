@@ -64,7 +64,17 @@ class UnitReader:
     def part(self, unit: Unit, file: InputFile, done: int = 0) -> FilePart:
         start, stop = (unit.start, unit.stop) if unit.n_files == 1 else (0, file.size)
         location = self.roots[file.root] / file.name
-        return FilePart(location, file.size, file.version, start, stop, done, self.max_record, name=file.name, rules=self.rules)
+        return FilePart(
+            location,
+            file.size,
+            file.version,
+            start,
+            stop,
+            done,
+            self.max_record,
+            name=file.name,
+            rules=self.rules,
+        )
 
     def batches(self, unit: UnitFiles, start: Cursor = START) -> Generator[tuple[Texts, int], None, None]:
         """Each batch, with the unit's bytes read so far."""
@@ -137,7 +147,9 @@ def _start_of(file: int, place: int) -> Cursor:
 
 def fix_for(fault: Skip) -> str | None:
     keys = fault.values.get("keys")
-    if keys and (all(map(str.isdigit, keys)) or {"columns", "data"} <= set(keys) or keys == ["schema", "data"]):
+    if keys and (
+        all(map(str.isdigit, keys)) or {"columns", "data"} <= set(keys) or keys == ["schema", "data"]
+    ):
         return "write a record a line: for a table from pandas, use to_json(orient='records', lines=True)"
     return _FIXES.get(fault.reason)
 

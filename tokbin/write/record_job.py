@@ -19,11 +19,11 @@ from tokbin.format.manifest import (
     MEMBER_LEFT_OUT,
     MEMBER_MAY_BE_DATA,
     MEMBER_REPEATED,
-    WARC_IN_TEXT,
     NO_SEPARATOR,
     RESPELLED_FIELD,
     SPECIAL_IN_TEXT,
     UNKNOWN_TOKEN,
+    WARC_IN_TEXT,
     Cursor,
     RecordManifest,
     Tally,
@@ -106,7 +106,8 @@ _INPUT_WARNINGS = {
 _REMARKS |= _INPUT_WARNINGS
 _REMARKS[MEMBER_LEFT_OUT] = (
     Code.FILES_LEFT_OUT,
-    "left out {count:,} member(s) of archives: hidden, about the data, of no known type or not matching --pattern",
+    "left out {count:,} member(s) of archives: hidden, about the data, of no known type, "
+    "or not matching --pattern",
 )
 _WARNINGS = (*_INPUT_WARNINGS, NO_SEPARATOR, EOS_IN_TEXT, DOUBLED_BOS, DOUBLED_EOS)
 
@@ -203,7 +204,9 @@ class RecordJob(Job[R]):
         self._check_split_files()
         if self._first_fault and not (total.documents or total.dropped):
             path, place, remark = self._locate(*self._first_fault)
-            error = nothing_usable(path, self._first_fault[1]._replace(place=place), self.plan.settings, remark)
+            error = nothing_usable(
+                path, self._first_fault[1]._replace(place=place), self.plan.settings, remark
+            )
             others = f"; none of the {total.n_records:,} records is usable" if total.n_faults > 1 else ""
             raise DataError(error.code, error.what, error.why + others, error.fix)
         if not total.documents:
@@ -213,7 +216,10 @@ class RecordJob(Job[R]):
             )
             fix = "check --from and --field"
             if n_left_out := total.counted.get(MEMBER_LEFT_OUT):
-                why, fix = f"{why}, and {n_left_out:,} member(s) were left out", "check --pattern and --format"
+                why, fix = (
+                    f"{why}, and {n_left_out:,} member(s) were left out",
+                    "check --pattern and --format",
+                )
             raise DataError(Code.NO_DOCUMENTS, "the input holds no documents", why, fix)
         if (
             total.n_records >= FEWEST_RECORDS_FOR_RATIO or limit == 0
@@ -234,8 +240,8 @@ class RecordJob(Job[R]):
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in total.faults.items())
             message = f"skipped {total.n_faults:,} of {total.n_records:,} records ({reasons}); "
             message += f"the first is {self._explain(*self._first_fault)}"
-            if fix := fix_for(self._first_fault[1]):
-                message += f". If it should be read, {fix}"
+            if likely := fix_for(self._first_fault[1]):
+                message += f". If it should be read, {likely}"
             self.reporter.note(Issue(Code.RECORDS_SKIPPED, "warning", message, total.n_faults))
         return total
 

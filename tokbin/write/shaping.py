@@ -64,7 +64,9 @@ def shape(records: Records, file: int) -> Texts:
     counts = {kind: each for kind, each in kept.counts.items() if each.any()}
     stop = Cursor(file, records.end)
     members = [member._replace(file=file) for member in records.members]
-    return Texts(texts, own_ids, kept.file_of_each(file), kept.places, counts, skips, kept.places[:0], stop, members)
+    return Texts(
+        texts, own_ids, kept.file_of_each(file), kept.places, counts, skips, kept.places[:0], stop, members
+    )
 
 
 def _skips(records: Records, files: Places, places: Places) -> list[Skip]:
@@ -77,6 +79,8 @@ def _skips(records: Records, files: Places, places: Places) -> list[Skip]:
     starts = np.flatnonzero(starts_run)
     runs = np.column_stack([files[starts], places[starts], np.diff(starts, append=len(places))]).tolist()
     return [
-        Skip(file, place, *fault) if (fault := records.fault_at(file, place)) else Skip.empty(file, place, length)
+        Skip(file, place, *fault)
+        if (fault := records.fault_at(file, place))
+        else Skip.empty(file, place, length)
         for file, place, length in runs
     ]

@@ -134,5 +134,5 @@ def test_repair_goes_on_from_the_middle_of_an_archive(build, tiny):
     before = shard_hashes(result.path)
     for path in sorted(result.path.glob("*/*.bin"))[1::4] + list(result.path.glob("*/*.members.jsonl")):
         path.unlink()
-    tokbin.repair(result.path)
+    tokbin.repair_source(result.path)
     assert shard_hashes(result.path) == before

@@ -15,7 +15,9 @@ def test_every_source_opens_whole(expected):
     assert tokbin.verify_source(CORPUS).ok and tokbin.verify_source(DATA / "migrated").ok
     for key, held in expected["sources"].items():
         path, split = key.split()
-        assert contents(DATA / path, split) == held, key
+        # 0.2.0 gave a document from Python its number for a line.
+        origins = [[*rest, file, file and line] for *rest, file, line in held["origins"]]
+        assert contents(DATA / path, split) == held | {"origins": origins}, key
 
 
 @each_built_source

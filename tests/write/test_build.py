@@ -106,7 +106,7 @@ def test_every_record_is_written_or_counted_and_logged(tmp_path, tiny, flawed):
     assert result.status == "complete_with_issues"
     [log] = (tmp_path / "out").rglob("*.skipped.jsonl")
     logged = [(entry["place"], entry["reason"]) for entry in map(json.loads, log.open())]
-    assert logged == [(place, "empty" if place < 1500 else "bad-json") for place in range(1400, 1530)]
+    assert logged == [(1400, "empty"), *((place, "bad-json") for place in range(1500, 1530))]
 
 
 def test_strict_fails_before_publishing(tmp_path, tiny, flawed):

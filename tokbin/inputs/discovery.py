@@ -156,7 +156,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _check_format(path: str, name: str, settings: Settings) -> None:
-    if settings.format is None and file_types.format_of(name) is None:
+    if settings.format is None and file_types.format_of(name) is None and not file_types.may_be_archive(name):
         raise DataError(
             Code.UNKNOWN_FORMAT,
             f"cannot tell the format of {path}",

@@ -102,7 +102,8 @@ class UnitReader:
             for skip in filter(Skip.is_fault, batch.skips):
                 first_faults.setdefault(_start_of(skip.file, skip.place), skip)
             for key in {*first_faults, stop := _start_of(*batch.stop)} - usable:
-                members = batch.places[batch.files == key.file] // MEMBER_PLACES
+                has_text = (records.fields[0].lengths > 0) & (records.file_of_each(file) == key.file)
+                members = records.places[has_text] // MEMBER_PLACES
                 if key.place // MEMBER_PLACES in members:
                     usable.add(key)
             check_files_before(stop)  # or a shard might end beyond such a file, and a resume would miss it

@@ -6,12 +6,14 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import fields, is_dataclass
 from inspect import Parameter, Signature, signature
 from types import ModuleType
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from tokbin.cli import commands
 from tokbin.cli.console import Console, Interrupted, UsageError
@@ -19,6 +21,13 @@ from tokbin.errors import Code, TokbinError, as_tokbin_error
 from tokbin.version import __version__
 
 EVERY_COMMAND = "Every command takes --json, --no-color and --strict."
+
+# These say how a command runs or where it writes, so a script may override them. All others choose the data.
+LAST_WINS = {
+    *("--executor", "--workers", "--address", "--stall-seconds", "--task", "--engine", "--batch-docs"),
+    *("--unit-size", "--shard-size", "--max-record", "--max-skipped", "--method", "--level", "--tokens"),
+    *("--out", "--into", "--name", "--checkpoint"),
+}
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -98,7 +107,29 @@ def _add_commands(group: typer.Typer, package: ModuleType, words: Sequence[str])
         else:
             examples = "\n".join(f"  {line}" for line in module.EXAMPLES)
             epilog = f"\b\nExamples:\n{examples}\n\n{EVERY_COMMAND}"
-            group.command(name, help=module.command.__doc__, epilog=epilog)(_for_typer(module.command))
+            group.command(name, help=module.command.__doc__, epilog=epilog, cls=_Command)(
+                _for_typer(module.command)
+            )
+
+
+class _Command(TyperCommand):
+    """Refuses two values for a flag that takes one, of which Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        parser, singles = self.make_parser(ctx), []
+        for option in self.params:
+            takes_one = isinstance(option, TyperOption) and not (option.is_flag or option.multiple)
+            if takes_one and option.opts[0] not in LAST_WINS:
+                singles.append(option)
+                repeatable = copy(option)
+                repeatable.multiple = True
+                repeatable.add_to_parser(parser, ctx)
+        given = {} if ctx.resilient_parsing else parser.parse_args(list(args))[0]
+        for option in singles:
+            words = given.get(option.name or "") or ()
+            if len(words) > 1 and len({option.type_cast_value(ctx, word) for word in words}) > 1:
+                ctx.fail(f"{option.opts[0]} takes one value, but was given {' and '.join(map(repr, words))}")
+        return super().parse_args(ctx, args)
 
 
 def _name_the_command(context: typer.Context) -> None:

@@ -259,13 +259,18 @@ def bad_argument(name: str, value: object, expected: str) -> ConfigError:
     )
 
 
-def damaged(path: object, why: str) -> IntegrityError:
-    return IntegrityError(
-        Code.DAMAGED_FILE,
-        f"{path} is damaged or missing",
-        why,
-        "copy the file again; or, where the inputs are, run: tokbin build SOURCE --repair",
-    )
+FROM_A_COPY = "restore it from a good copy, or write the source anew in another folder"
+
+
+def way_to_mend(path: object) -> str:
+    """A repair goes by meta.json and the plan, so it cannot make those."""
+    if str(path).endswith(("/meta.json", "/plan.json")):
+        return FROM_A_COPY
+    return "copy the file again; or, if the source was built from files, run: tokbin build SOURCE --repair"
+
+
+def damaged(path: object, why: str, fix: str | None = None) -> IntegrityError:
+    return IntegrityError(Code.DAMAGED_FILE, f"{path} is damaged or missing", why, fix or way_to_mend(path))
 
 
 OUT_OF_MEMORY = "out of memory"

@@ -52,7 +52,7 @@ def clean_source(path: PathLike, *, force: bool = False) -> Removal:
         if not force and has_lost_its_meta(source):
             why, fix = (
                 "its build is finished, but nothing names it",
-                "restore it, or pass --force to delete the build",
+                f"restore it, or publish the build with: tokbin build {source} --resume; --force deletes it",
             )
             raise IntegrityError(Code.DAMAGED_FILE, f"{source / names.META} is missing", why, fix)
     for source in sources:

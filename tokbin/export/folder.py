@@ -138,7 +138,7 @@ class Folder:
         except TokbinError as error:
             if error.code != Code.DAMAGED_FILE:
                 raise
-            raise self._occupied(f"its {name} is damaged", "remove the folder, or choose another") from None
+            raise self._occupied(f"its {name} is damaged", "choose another folder") from None
 
     def _occupied(self, why: str, fix: str) -> ConfigError:
         return ConfigError(Code.TARGET_EXISTS, f"cannot export into {self._path}", why, fix)

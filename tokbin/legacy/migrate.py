@@ -12,7 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tokbin.errors import Code, MissingFileError, SourceExistsError, bad_argument, damaged
+from tokbin.errors import (
+    FROM_A_COPY,
+    Code,
+    IntegrityError,
+    MissingFileError,
+    SourceExistsError,
+    bad_argument,
+    damaged,
+)
 from tokbin.format import names, records
 from tokbin.format.inventory import published_files, sources_at
 from tokbin.format.manifest import Cursor, ShardManifest
@@ -183,7 +191,7 @@ def _copy_split(
         publish.stage(new, plan, stored)
         for documents in read_split(old, meta, split):
             if documents.ids.max(initial=0) >= plan.vocabulary.size:
-                raise damaged(old, f"its {split} split has an id that its tokenizer lacks")
+                raise _damaged(old, f"its {split} split has an id that its tokenizer lacks")
             shards += writer.add(replace(documents, ids=documents.ids.astype(plan.vocabulary.dtype)))
             n_records, n_tokens = (
                 n_records + len(documents) + len(documents.skips),
@@ -196,6 +204,10 @@ def _copy_split(
     return publish.describe(plan, {0: shards})
 
 
+def _damaged(path: Location, why: str) -> IntegrityError:
+    return damaged(path, why, FROM_A_COPY)  # --repair does not know 0.1.0's files
+
+
 def _occupied(target: Location) -> SourceExistsError:
     return SourceExistsError(
         Code.TARGET_EXISTS, f"{target} exists", "it is another source", "choose another --out"
@@ -206,7 +218,7 @@ def read_old_file(path: Location) -> bytes:
     try:
         return path.read()
     except MissingFileError:
-        raise damaged(path, "it is not there") from None
+        raise _damaged(path, "it is not there") from None
 
 
 def read_split(source: Location, meta: OldMeta, name: str) -> Iterator[Documents]:
@@ -221,7 +233,7 @@ def read_split(source: Location, meta: OldMeta, name: str) -> Iterator[Documents
         sum(shard.n_bytes for shard in split.shards) != split.n_items * dtype.itemsize
         or len(places) != split.n_docs
     ):
-        raise damaged(source / names.META, f"the counts of its {name} split do not add up")
+        raise _damaged(source / names.META, f"the counts of its {name} split do not add up")
 
     chunks, held, first = _chunks(source, split), bytearray(), 0
     while first < split.n_docs or skips:
@@ -232,7 +244,7 @@ def read_split(source: Location, meta: OldMeta, name: str) -> Iterator[Documents
         ids, held = np.frombuffer(held[:size], dtype), held[size:]
         taken = [own_id for _, own_id in zip(range(stop - first), own_ids, strict=False)]
         if len(taken) < stop - first:
-            raise damaged(source / f"{name}-ids.jsonl", "it has fewer lines than there are documents")
+            raise _damaged(source / f"{name}-ids.jsonl", "it has fewer lines than there are documents")
         ends = offsets[first + 1 : stop + 1] - offsets[first]
         due = [skip for skip in skips if stop == split.n_docs or skip.place < places[stop]]
         yield Documents(ids, ends, np.zeros_like(ends), 0, places[first:stop], Strings.of(taken), skips=due)
@@ -244,13 +256,13 @@ def _chunks(source: Location, split: OldSplit) -> Iterator[bytes]:
     for shard in split.shards:
         path, digest = source / shard.name, hashlib.sha256()
         if (entry := path.stat()) is None or entry.size != shard.n_bytes:
-            raise damaged(path, "it is not there, or not of the size that meta.json says")
+            raise _damaged(path, "it is not there, or not of the size that meta.json says")
         with path.open(entry.size, entry.version) as file:
             while chunk := file.read(TOKENS_AT_ONCE):
                 digest.update(chunk)
                 yield chunk
         if digest.hexdigest() != shard.sha256:
-            raise damaged(path, "its SHA-256 is not the one recorded")
+            raise _damaged(path, "its SHA-256 is not the one recorded")
 
 
 def _offsets(path: Location, split: OldSplit) -> np.ndarray:
@@ -259,18 +271,18 @@ def _offsets(path: Location, split: OldSplit) -> np.ndarray:
         fits = offsets.shape == (split.n_docs + 1,) and (offsets[0], offsets[-1]) == (0, split.n_items)
         if fits and (np.diff(offsets) >= 0).all():
             return offsets
-    raise damaged(path, "it does not divide the split into its documents")
+    raise _damaged(path, "it does not divide the split into its documents")
 
 
 def _lines(path: Location) -> Iterator[dict[str, object]]:
     if (entry := path.stat()) is None:
-        raise damaged(path, "it is not there")
+        raise _damaged(path, "it is not there")
     with path.open(entry.size, entry.version) as file:
         for number, line in enumerate(file, 1):
             try:
                 yield dict(json.loads(line))
             except (ValueError, TypeError):
-                raise damaged(path, f"line {number} is not a JSON object") from None
+                raise _damaged(path, f"line {number} is not a JSON object") from None
 
 
 def _own_ids(path: Location) -> Iterator[bytes]:
@@ -281,7 +293,7 @@ def _skips(path: Location) -> list[Skip]:
     skips = []
     for line in _lines(path):
         if not isinstance(place := line.get("input_index"), int):
-            raise damaged(path, "a line has no input_index")
+            raise _damaged(path, "a line has no input_index")
         fault = Fault.given_up(line.get("id"), str(line.get("reason")))
         skips.append(Skip(0, place, EMPTY if line.get("code") == _EMPTY_CODE else fault.reason, fault.detail))
     return sorted(skips)

@@ -34,6 +34,8 @@ from tokbin.storage import LocalPath, Location, PathLike, PendingFile, concurren
 from tokbin.storage.base import width_for
 from tokbin.threads import in_background
 
+_ELSEWHERE = "choose another place with --into or --name"
+
 
 def unpack_pack(
     path: PathLike,
@@ -254,7 +256,7 @@ class _Destination:
 
 
 def _in_the_way(location: Location) -> ConfigError:
-    fix = "add --overwrite, or choose another place with --into or --name"
+    fix = f"{_ELSEWHERE}, or add --overwrite to replace it"
     return ConfigError(Code.TARGET_EXISTS, f"{location} exists", "it differs from the pack's", fix)
 
 
@@ -274,7 +276,7 @@ def _check_build_names(held: bytes, new: bytes, location: Location) -> None:
             if (other.plan_sha256, other.manifest_sha256) != (build.plan_sha256, build.manifest_sha256):
                 what = f"{location.parent / build.name} exists"
                 why = "the pack has other files under that name"
-                raise ConfigError(Code.TARGET_EXISTS, what, why, f"first run: tokbin rm {location.parent}")
+                raise ConfigError(Code.TARGET_EXISTS, what, why, _ELSEWHERE)
 
 
 def _conflict(location: Location, why: str) -> ResumeError:

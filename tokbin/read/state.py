@@ -111,7 +111,7 @@ def _match(saved: list[SourceState], present: list[SourceState]) -> tuple[list[S
         known = next((old for old in unclaimed if old.name == entry.name), None)
         if known and known.fingerprint != entry.fingerprint:
             why = f"the source {entry.name!r} holds other data than when the state was saved"
-            raise _refusal(why, "use the same build of it, or give the new data another name")
+            raise _refusal(why, "use the same build of it; more data goes in a source of its own, beside it")
         known = known or next((old for old in unclaimed if old.fingerprint == entry.fingerprint), None)
         key = known.key if known else entry.key
         if known:

@@ -169,7 +169,7 @@ def changed_while_read(location: Location) -> ResumeError:
         Code.INPUT_CHANGED,
         f"{location} has changed since it was listed",
         "something is still writing to it, or this machine sees another file under that name",
-        "wait until the file is final, then run the same command with --overwrite",
+        "wait until the file is final, then run the same command again",
     )
 
 

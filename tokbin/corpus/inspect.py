@@ -15,6 +15,7 @@ from typing import Literal
 
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, damaged
 from tokbin.format import names
+from tokbin.format.consistency import check_build
 from tokbin.format.inventory import build_folders, is_source, manifests_of, read_tokenizer_file, source_names
 from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import Meta, Vocabulary, find_meta
@@ -286,6 +287,9 @@ def _check_sizes(source: Location, meta: Meta) -> None:
 
 def _add_details(info: SourceInfo, source: Location, meta: Meta) -> None:
     manifests = {build.name: manifests_of(source, build) for build in meta.builds}
+    plans = [read_plan(source, build) for build in meta.builds]
+    for build, plan in zip(meta.builds, plans, strict=True):
+        check_build(source, meta, build, plan, manifests[build.name])
     for split in info.splits:
         counts = [
             m.splits[split.name]
@@ -298,7 +302,6 @@ def _add_details(info: SourceInfo, source: Location, meta: Meta) -> None:
         if tokens := sum(each.tokens for each in measured):
             split.n_text_bytes = sum(each.text_bytes for each in measured)
             split.bytes_per_token = split.n_text_bytes / tokens
-    plans = [read_plan(source, build) for build in meta.builds]
     info.engines = list(dict.fromkeys(str(plan.engine) for plan in plans))
     for plan in plans[:1]:
         config = read_tokenizer_file(source, plan, names.TOKENIZER_CONFIG)

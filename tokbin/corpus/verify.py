@@ -5,19 +5,22 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from tokbin.corpus.inspect import Problem
 from tokbin.corpus.remove import has_lost_its_meta
-from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue
+from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, way_to_mend
 from tokbin.format import names
+from tokbin.format.consistency import IndexCheck, check_build
 from tokbin.format.inventory import fault_in, sources_at
-from tokbin.format.manifest import read_manifest
-from tokbin.format.meta import PublishedBuild, read_meta
+from tokbin.format.manifest import ShardManifest, read_manifest
+from tokbin.format.meta import Meta, PublishedBuild, read_meta
 from tokbin.format.mix import read_mix
 from tokbin.format.plan import StoredFile, read_plan
 from tokbin.packs.archives import is_pack, open_archive
+from tokbin.packs.contents import FOLDER_SUFFIX, TAR_SUFFIX, damaged_pack
 from tokbin.packs.reader import reader_of
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, concurrently, locate
@@ -29,6 +32,7 @@ T = TypeVar("T")
 def verify_source(path: PathLike, *, observer: Observer | None = None) -> VerifyReport:
     """Read every file of a source, a corpus or a pack, and compare it with its recorded SHA-256.
 
+    The counts in meta.json, the plans and the manifests must also agree with each other and with the files.
     Damage goes into the report and is not raised, so look at its `ok`, or call its `raise_if_damaged`.
 
     Args:
@@ -112,8 +116,15 @@ class VerifyReport:
                 Code.DAMAGED_FILE,
                 f"{first.file} is damaged or missing" + (f", and {others:,} more" if others else ""),
                 first.why,
-                "copy it again; or, where the inputs are, run: tokbin build SOURCE --repair",
+                self._way_to_mend(first.file),
             )
+
+    def _way_to_mend(self, file: str) -> str:
+        if str(self.path).endswith((FOLDER_SUFFIX, TAR_SUFFIX)):
+            return damaged_pack(file, "").fix
+        if file.endswith(names.MIX) or self.problems[0].why.startswith(names.MIX):
+            return f"correct {names.MIX}, or finish the source that it names"
+        return way_to_mend(file)
 
 
 class Check:
@@ -127,38 +138,50 @@ class Check:
         self.problems: list[Problem] = []
         self.files: dict[Location, StoredFile] = {}
         self.n_records = 0  # meta.json, plans and manifests, which are checked as they are read
+        self._indexes: dict[Location, dict[str, Callable[[], IndexCheck]]] = {}  # by a build's folder
 
     def add_source(self, source: Location) -> None:
         self.n_records += 1
         meta = self._read(source / names.META, lambda: read_meta(source))
-        for build in meta.builds if meta else ():
-            self.add_build(source, build)
+        if meta:
+            for build in meta.builds:
+                self.add_build(source, build, meta)
 
-    def add_build(self, source: Location, build: PublishedBuild) -> None:
+    def add_build(self, source: Location, build: PublishedBuild, meta: Meta) -> None:
         folder = source / build.name
 
-        def files_of(index: int) -> dict[str, StoredFile]:
+        def manifest_of(index: int) -> ShardManifest | None:
             path = folder / names.manifest_file(build.shards[index])
-            return self._read(path, lambda: read_manifest(source, build, index).files) or {}
+            return self._read(path, lambda: read_manifest(source, build, index))
 
-        tokenizer = self._read(folder / names.PLAN, lambda: read_plan(source, build).tokenizer_files) or {}
-        for files in (tokenizer, *concurrently(files_of, range(len(build.shards)))):
+        plan = self._read(folder / names.PLAN, lambda: read_plan(source, build))
+        manifests = list(filter(None, concurrently(manifest_of, range(len(build.shards)))))
+        for files in (plan.tokenizer_files if plan else {}, *(manifest.files for manifest in manifests)):
             self.files |= {folder / name: file for name, file in files.items()}
         self.n_records += len(build.shards) + 1
+        if plan and len(manifests) == len(build.shards):
+            try:
+                self._indexes[folder] = check_build(source, meta, build, plan, manifests)
+            except IntegrityError as error:
+                self.problems.append(_problem(error))
 
     def hash_files(self) -> int:
         total, done = sum(file.size for file in self.files.values()), 0
         lock, stop = threading.Lock(), threading.Event()
 
-        def advance(n_bytes: int) -> bool:
+        def take(index: IndexCheck | None, chunk: memoryview) -> bool:
             nonlocal done
+            if index:
+                index.update(chunk)
             with lock:
-                done += n_bytes
+                done += len(chunk)
                 self.reporter.advance(done, total)
             return not stop.is_set()
 
         def check(path: Location) -> None:
-            if why := fault_in(path, self.files[path], advance):
+            start = self._indexes.get(path.parent, {}).get(path.name)
+            index = start() if start else None
+            if why := fault_in(path, self.files[path], partial(take, index)) or (index and index.fault):
                 self.problems.append(Problem(str(path), why))
 
         largest_first = sorted(self.files, key=lambda path: -self.files[path].size)

@@ -44,6 +44,8 @@ class Split:
         self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
         self._filled: list[int] = shards.tokens.nonzero()[0].tolist()
         self.n_tokens, self.n_docs = len(self._tokens), len(self._ends)
+        for stream in (self._tokens, self._ends):  # checks each file's size, before a count sizes an array
+            stream.rows(np.unique(stream.starts)[:-1], 1)
 
     @property
     def summary(self) -> dict[str, object]:
@@ -125,11 +127,10 @@ class Split:
         return int(self._shards.tokens[shard]) * self.dtype.itemsize
 
     def _stored(self, shard: int) -> Location:
-        self._tokens.read(int(self._tokens.starts[shard]), 1)  # checks the file's size, as linking would not
         return self._shards.path(names.TOKENS, shard)
 
     def _ends_of(self, shard: int) -> Positions:
         ends = self._ends.read(int(self._ends.starts[shard]), int(self._shards.documents[shard]))
-        if ends[-1:].tolist() != [self._shards.tokens[shard]] or np.diff(ends, prepend=0).min() < 0:
+        if ends[-1:].tolist() != [self._shards.tokens[shard]] or ends[0] < 0 or (ends[1:] < ends[:-1]).any():
             raise damaged(self._shards.path(names.ENDS, shard), "its documents do not add up to its shard")
         return ends

@@ -9,6 +9,7 @@ from functools import partial
 
 from tokbin.errors import Code, FormatError, MissingFileError
 from tokbin.format import names
+from tokbin.format.consistency import check_build
 from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
 from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
@@ -80,6 +81,7 @@ def published_files(source: Location, meta: Meta) -> dict[str, StoredFile]:
     files: dict[str, StoredFile] = {}
     for build in meta.builds:
         plan, manifests = read_plan(source, build), manifests_of(source, build)
+        check_build(source, meta, build, plan, manifests)
         sizes = {entry.name: entry.size for entry in (source / build.name).walk(depth=1)}
         found = {**plan.tokenizer_files, names.PLAN: StoredFile.of(plan.data)}
         for manifest, sha256 in zip(manifests, build.manifest_sha256, strict=True):
@@ -90,16 +92,16 @@ def published_files(source: Location, meta: Meta) -> dict[str, StoredFile]:
 
 
 def fault_in(
-    path: Location, recorded: StoredFile, advance: Callable[[int], bool] = lambda _: True
+    path: Location, recorded: StoredFile, take: Callable[[memoryview], bool] = lambda _: True
 ) -> str | None:
-    """What is wrong with the file. `advance` hears of the bytes read, and says whether to go on."""
+    """What is wrong with the file. `take` gets each chunk that is read, and says whether to go on."""
     with suppress(MissingFileError):
         if entry := path.stat():
             if entry.size != recorded.size:
                 return f"it has {entry.size:,} bytes, and should have {recorded.size:,}"
             digest, chunk = hashlib.sha256(), memoryview(bytearray(min(CHUNK_BYTES, entry.size + 1)))
             with path.open(entry.size, entry.version) as file:
-                while (count := file.readinto(chunk)) and advance(count):  # type: ignore[attr-defined]
+                while (count := file.readinto(chunk)) and take(chunk[:count]):  # type: ignore[attr-defined]
                     digest.update(chunk[:count])
             return None if digest.hexdigest() == recorded.sha256 else "its SHA-256 is not the one recorded"
     return "it is not there"

@@ -6,6 +6,8 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import not_
 
 from tokbin.errors import Code, FormatError, MissingFileError, damaged
 from tokbin.format import names, records
@@ -14,6 +16,11 @@ from tokbin.format.records import require, stored
 from tokbin.storage import Location
 
 _SEAL = re.compile(rb' "sha256": "([0-9a-f]{64})"\n}\n\Z')
+MOST_COUNTED = 1 << 56  # past any corpus, and low enough for a size in bytes to fit an int64
+
+
+def are_counts(numbers: list[int]) -> bool:
+    return min(numbers, default=0) >= 0 and sum(numbers) < MOST_COUNTED
 
 
 @stored("name fingerprint size dtype eos_id bos_id encoder")
@@ -31,6 +38,9 @@ class Vocabulary:
 
     def __post_init__(self) -> None:
         require(self.dtype in ("uint16", "uint32"), f"ids cannot be {self.dtype}")
+        require(0 < self.size <= 1 << 8 * self.width, f"{self.size} ids do not fit {self.dtype}")
+        marks = (self.eos_id or 0, self.bos_id or 0)
+        require(all(0 <= each < self.size for each in marks), "its EOS or BOS is not in the vocabulary")
 
     @property
     def width(self) -> int:
@@ -84,13 +94,23 @@ class PublishedBuild:
         counts = [column for split in self.splits.values() for column in (split.tokens, split.documents)]
         lengths = {len(self.manifest_sha256), len(self.places_before), *map(len, counts)}
         require(lengths == {len(self.shards)}, "columns differ in length")
-        require(all(min(column, default=0) >= 0 for column in counts), "a count is negative")
+        others = [max(self.places_before, default=0), min(self.places_before, default=0), self.dropped]
+        counts.append([*others, *self.skipped.values()])
+        require(all(map(are_counts, counts)), "a count is negative or too large")
+        for split in self.splits.values():
+            require(not any(compress(split.tokens, map(not_, split.documents))), "tokens are in no document")
+            require(all(0 <= each < 1 << 32 for each in split.crcs or ()), "a CRC is out of range")
 
 
 @dataclass(frozen=True)
 class Meta:
     vocabulary: Vocabulary
     builds: list[PublishedBuild]
+
+    def __post_init__(self) -> None:
+        require(len({build.name for build in self.builds}) == len(self.builds), "a build is named twice")
+        splits = [split for build in self.builds for split in build.splits.values()]
+        require(are_counts([sum(each.tokens) + sum(each.documents) for each in splits]), "it counts too much")
 
     @property
     def vocab_size(self) -> int:
@@ -155,7 +175,7 @@ def read_meta(source: Location) -> Meta:
             Code.UNFINISHED_SOURCE,
             f"{source} is not finished",
             "it has no meta.json: its build or copy is still running, or was stopped",
-            f"wait for it, or go on with: tokbin build {source} --resume",
+            f"wait, or run what was writing it again; for a build from files: tokbin build {source} --resume",
         )
     inside = [name for name in folders[:20] if (source / name / names.META).stat()]
     fix = f"name one of the sources in it: {', '.join(inside)}" if inside else "check the path"

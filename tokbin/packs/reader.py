@@ -14,8 +14,9 @@ from itertools import chain, islice
 
 from tokbin.errors import Code, FormatError, IntegrityError, Issue, MissingFileError, bad_argument, damaged
 from tokbin.format import names, records
+from tokbin.format.consistency import IndexCheck, check_build
 from tokbin.format.inventory import is_plain_name, published_files, sources_at
-from tokbin.format.manifest import Manifest
+from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import Meta, find_meta, is_sealed, read_meta
 from tokbin.format.plan import Plan, StoredFile
 from tokbin.legacy.pack import OldPack, is_old_pack
@@ -65,13 +66,17 @@ class Reader(ABC):
 
         def checked(path: str, chunks: Iterable[Future[bytes]]) -> Iterator[bytes]:
             nonlocal done
-            digest = hashlib.sha256()
+            digest, index = hashlib.sha256(), hashes.index_check(path)
             for future in chunks:
                 digest.update(data := future.result())
+                if index:
+                    index.update(data)
                 yield data
                 reporter.advance(done := done + len(data), total)
             if digest.hexdigest() != self.contents.files[path].sha256:
                 raise self._damaged(path, "its SHA-256 is not the one recorded")
+            if index and index.fault:
+                raise self._damaged(path, index.fault)
 
         for path, file in self.contents.files.items():
             if path not in skipped:
@@ -177,13 +182,18 @@ class SourceReader(Reader):
 
 
 class _HashCheck:
-    """Holds the hashes in a pack's manifest to those in its sources' own records."""
+    """Holds the hashes in a pack's manifest to its sources' own records, and those to one another."""
 
     def __init__(self, contents: Contents, label: str) -> None:
         self._files, self._label = contents.files, label
         self._named = {f"{source}/{names.META}" for source in contents.sources}
         if contents.is_corpus:
             self._named.add(names.MIX)
+        self._n_unread = sum(kind_of(path) is not Kind.DATA for path in self._files)  # of the records
+        self._metas: dict[str, Meta] = {}
+        self._plans: dict[str, Plan] = {}
+        self._manifests: dict[str, ShardManifest] = {}
+        self._indexes: dict[str, Callable[[], IndexCheck]] = {}
 
     def require_named(self, path: str) -> None:
         if path not in self._named:
@@ -191,29 +201,42 @@ class _HashCheck:
         if kind_of(path) is not Kind.DATA and self._files[path].size > MOST_RECORD_BYTES:
             raise damaged_pack(self._label, f"{path} is too large for a record")
 
-    def add_record(self, path: str, record: bytes) -> None:
+    def add_record(self, path: str, data: bytes) -> None:
         folder, _, name = path.rpartition("/")
-        for child, sha256 in _hashes_in(name, record, LocalPath(f"{self._label}/{path}")).items():
+        where, hashes = LocalPath(f"{self._label}/{path}"), dict[str, str]()
+        if name == names.META:
+            self._metas[folder] = meta = Meta.parse(data, where)
+            for build in meta.builds:
+                children = {names.PLAN: build.plan_sha256}
+                children |= zip(map(names.manifest_file, build.shards), build.manifest_sha256, strict=True)
+                hashes |= {f"{build.name}/{child}": sha256 for child, sha256 in children.items()}
+        elif name == names.PLAN:
+            self._plans[folder] = plan = Plan.parse(data, where)
+            hashes = {child: file.sha256 for child, file in plan.tokenizer_files.items()}
+        elif name != names.MIX:
+            self._manifests[path] = manifest = records.parse(ShardManifest, data, where)
+            hashes = {child: file.sha256 for child, file in manifest.files.items()}
+        for child, sha256 in hashes.items():
             child = f"{folder}/{child}"
             if child not in self._files or self._files[child].sha256 != sha256:
                 raise damaged_pack(f"{self._label}/{child}", f"the pack lacks the file that {path} records")
             self._named.add(child)
+        self._n_unread -= 1
+        if not self._n_unread:
+            self._compare_records()
 
+    def index_check(self, path: str) -> IndexCheck | None:
+        start = self._indexes.get(path)
+        return start() if start else None
 
-def _hashes_in(name: str, record: bytes, where: LocalPath) -> dict[str, str]:
-    if name == names.MIX:
-        return {}
-    if name != names.META:
-        is_plan = name == names.PLAN
-        files = (
-            Plan.parse(record, where).tokenizer_files
-            if is_plan
-            else records.parse(Manifest, record, where).files
-        )
-        return {child: file.sha256 for child, file in files.items()}
-    hashes = {}
-    for build in Meta.parse(record, where).builds:
-        hashes[f"{build.name}/{names.PLAN}"] = build.plan_sha256
-        for shard, sha256 in zip(build.shards, build.manifest_sha256, strict=True):
-            hashes[f"{build.name}/{names.manifest_file(shard)}"] = sha256
-    return hashes
+    def _compare_records(self) -> None:
+        for source, meta in self._metas.items():
+            for build in meta.builds:
+                folder, where = f"{source}/{build.name}", LocalPath(f"{self._label}/{source}")
+                manifests = [self._manifests[f"{folder}/{names.manifest_file(s)}"] for s in build.shards]
+                for name, file in (item for manifest in manifests for item in manifest.files.items()):
+                    if self._files[f"{folder}/{name}"].size != file.size:
+                        raise damaged_pack(where / build.name / name, "its size is not the one recorded")
+                checks = check_build(where, meta, build, self._plans[folder], manifests)
+                self._indexes |= {f"{folder}/{name}": start for name, start in checks.items()}
+        self._manifests.clear()

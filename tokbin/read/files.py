@@ -155,6 +155,8 @@ class CachedRemoteFiles:
         return [self._read(*each) for each in ranges]
 
     def _read(self, file: int, start: int, stop: int) -> bytes:
+        if stop - start > MOST_BLOCKS * BLOCK:  # more than could be kept, as when a count is damaged
+            return bytes(self._files.read([(file, start, stop)])[0])
         blocks = {at: self._blocks.get((file, at)) for at in range(start - start % BLOCK, stop, BLOCK)}
         if missing := [at for at, block in blocks.items() if block is None]:
             first, last = missing[0], missing[-1]

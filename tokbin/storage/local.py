@@ -120,8 +120,9 @@ class LocalPath(Location):
 
     def read_range(self, start: int, stop: int) -> tuple[bytes, int]:
         with explained(self), open(self.path, "rb") as file:
-            file.seek(start)
-            return file.read(stop - start), os.fstat(file.fileno()).st_size
+            size = os.fstat(file.fileno()).st_size
+            file.seek(start := min(start, size))
+            return file.read(min(stop, size) - start), size  # `read` allocates all that it is asked for
 
     def open(self, size: int, version: str) -> BinaryIO:
         with explained(self):

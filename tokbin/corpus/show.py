@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tokbin.format import file_types, names
+from tokbin.format.consistency import checked_manifest, checked_plan
 from tokbin.format.inventory import read_tokenizer_file
-from tokbin.format.manifest import read_manifest
 from tokbin.format.meta import read_meta
 from tokbin.format.plan import read_checked, read_plan
 from tokbin.format.skips import Skip, explain
@@ -82,9 +82,9 @@ def skipped_records(
     source = locate(path)
     members = MemberNames(source)
     for build in read_meta(source).builds_of(split):
-        plan = read_plan(source, build)
+        plan = checked_plan(source, build)
         for number, shard in enumerate(build.shards if build.skipped else ()):
-            manifest, log = read_manifest(source, build, number), names.log_file(shard)
+            manifest, log = checked_manifest(source, build, number, plan), names.log_file(shard)
             if not (manifest.skipped if with_empty else manifest.tally.n_faults):
                 continue
             for line in read_checked(source / build.name / log, manifest.files[log].sha256).splitlines():

@@ -17,9 +17,10 @@ import numpy as np
 
 from tokbin.errors import damaged
 from tokbin.format import crc, file_types, names, records
+from tokbin.format.consistency import OriginsCheck, checked_manifest, checked_plan, n_files_of
 from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
-from tokbin.format.plan import Plan, StoredFile, read_checked, read_plan
+from tokbin.format.plan import Plan, StoredFile, read_checked
 from tokbin.format.skips import Member, Skip, as_in_0_2
 from tokbin.read.files import BLOCK, expected
 from tokbin.read.streams import Positions, Stream
@@ -110,7 +111,7 @@ def ends_over(shards: Shards, ends: Stream, shard: int, start: int, stop: int) -
         guess = round((low + share * (high - low)) / PAGE_STEP) * PAGE_STEP
         first = max(low, min(guess - PAGE // 2, high - PAGE))
         page = ends.read(base + first, min(size, high - first))
-        if not len(page):
+        if not len(page) or not low_tokens <= page[0] <= page[-1] <= high_tokens:
             break
         if page[-1] <= start:
             low, low_tokens = first + len(page), int(page[-1])
@@ -119,11 +120,15 @@ def ends_over(shards: Shards, ends: Stream, shard: int, start: int, stop: int) -
         else:
             while page[-1] < stop and (following := first + len(page)) < n_docs:
                 page = np.concatenate([page, ends.read(base + following, min(len(page), n_docs - following))])
-            if page[-1] < stop:
+            if page[-1] < stop or not _in_order(page, shards.tokens[shard]):
                 break
             skipped = int(page.searchsorted(start, "right"))
             return base + first + skipped, page[skipped : page.searchsorted(stop) + 1]
     raise damaged(shards.path(names.ENDS, shard), "its documents do not cover the shard")
+
+
+def _in_order(ends: Positions, n_tokens: int) -> bool:
+    return bool(ends[0] >= 0 and ends[-1] <= n_tokens) and not (ends[1:] < ends[:-1]).any()
 
 
 @dataclass(frozen=True)
@@ -224,15 +229,22 @@ class Origins:
         return [ids[start:stop].decode(errors="replace") or None for start, stop in spans]
 
     def _read_plan(self, name: str) -> Plan:
-        return read_plan(
+        return checked_plan(
             self._shards.source, next(build for build in self._shards.builds if build.name == name)
         )
 
     def _read_runs(self, shard: int) -> tuple[ShardManifest, Positions]:
-        manifest = read_manifest(self._shards.source, *self._shards.find(shard))
+        build, number = self._shards.find(shard)
+        plan = self._plan(build.name)
+        manifest = checked_manifest(self._shards.source, build, number, plan)
         path = self._shards.path(names.ORIGINS, shard)
         stored = read_checked(path, manifest.files[path.name].sha256) if path.name in manifest.files else b""
-        first_run = [0, *manifest.splits[self._shards.split].first]
+        counts = manifest.splits[self._shards.split]
+        check = OriginsCheck(counts, manifest.stop, n_files_of(plan, manifest))
+        check.update(stored)
+        if check.fault:
+            raise damaged(path, check.fault)
+        first_run = [0, *counts.first]
         return manifest, np.concatenate([first_run, np.frombuffer(stored, "<i8")]).reshape(-1, 3)
 
 

@@ -13,7 +13,8 @@ from tokbin.corpus.inspect import Problem
 from tokbin.corpus.remove import has_lost_its_meta
 from tokbin.errors import Code, ConfigError, FormatError, IntegrityError, Issue, way_to_mend
 from tokbin.format import names
-from tokbin.format.consistency import IndexCheck, check_build
+from tokbin.format.consistency import check_build
+from tokbin.format.indexes import IndexCheck, index_checks
 from tokbin.format.inventory import fault_in, sources_at
 from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild, read_meta
@@ -161,7 +162,8 @@ class Check:
         self.n_records += len(build.shards) + 1
         if plan and len(manifests) == len(build.shards):
             try:
-                self._indexes[folder] = check_build(source, meta, build, plan, manifests)
+                check_build(source, meta, build, plan, manifests)
+                self._indexes[folder] = index_checks(plan, manifests)
             except IntegrityError as error:
                 self.problems.append(_problem(error))
 

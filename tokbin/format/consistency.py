@@ -1,4 +1,4 @@
-"""What hashes cannot show: that a source's records agree with one another, and its index files with them.
+"""What hashes cannot show: that a source's records agree with one another.
 
 A faulty tool seals its mistakes as validly as tokbin seals the truth.
 """
@@ -6,21 +6,14 @@ A faulty tool seals its mistakes as validly as tokbin seals the truth.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
-from zlib import crc32
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tokbin.errors import FROM_A_COPY, damaged
 from tokbin.format import crc, names
-from tokbin.format.manifest import Cursor, ShardManifest, SplitCounts, read_manifest
+from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild, are_counts
 from tokbin.format.plan import Plan, read_plan
 from tokbin.storage import Location
-
-Numbers = NDArray[np.int64]
 
 
 def checked_plan(source: Location, build: PublishedBuild) -> Plan:
@@ -38,21 +31,11 @@ def checked_manifest(source: Location, build: PublishedBuild, index: int, plan: 
 
 def check_build(
     source: Location, meta: Meta, build: PublishedBuild, plan: Plan, manifests: list[ShardManifest]
-) -> dict[str, Callable[[], IndexCheck]]:
-    """Raises where its records disagree. Gives what starts the check of each index file, by its name."""
+) -> None:
+    """Raises where its records disagree."""
     _check_plan(source, build, plan)
-    checks: dict[str, Callable[[], IndexCheck]] = {}
     for index, manifest in enumerate(manifests):
         _check_manifest(source, build, index, plan, manifest)
-        for split, counts in manifest.splits.items():
-            ends, origins, ids, id_ends = (
-                names.split_file(split, manifest.shard, kind)
-                for kind in (names.ENDS, names.ORIGINS, names.IDS, names.ID_ENDS)
-            )
-            checks[ends] = partial(_Ends, counts)
-            checks[origins] = partial(OriginsCheck, counts, manifest.stop, n_files_of(plan, manifest))
-            if counts.with_ids:
-                checks[id_ends] = partial(_IdEnds, counts.with_ids, manifest.files[ids].size)
 
     def agree(condition: object, what: str) -> None:
         _require(condition, source / names.META, f"it and the build {build.name} disagree on {what}")
@@ -79,7 +62,6 @@ def check_build(
         order = [each.name for each in meta.builds_of(split)]
         base = plan.base.get(split, []) if plan.appends else []
         agree(order[: order.index(build.name)] == base, f"the builds before it in {split}")
-    return checks
 
 
 def n_files_of(plan: Plan, manifest: ShardManifest) -> int:
@@ -121,7 +103,7 @@ def _check_manifest(
             and counts.with_ids <= counts.documents == sum(counts.lengths)
             and (tokens, ends) == (counts.tokens * plan.vocabulary.width, counts.documents * 8)
             and (bool(ids), id_ends) == ((True, ends) if counts.with_ids else (False, 0))
-            and origins % OriginsCheck.row_bytes == 0,
+            and origins % (3 * 8) == 0,
             why=f"its counts of {split} do not fit each other, or the sizes of its files",
         )
         in_shard = manifest.start <= counts.first < manifest.stop
@@ -131,88 +113,3 @@ def _check_manifest(
 def _require(condition: object, path: Location, why: str) -> None:
     if not condition:
         raise damaged(path, why, FROM_A_COPY)
-
-
-class IndexCheck:
-    """Takes a file of int64 in chunks that are cut anywhere. `fault` holds once it has had them all."""
-
-    row_bytes = 8
-    why: str
-
-    def __init__(self) -> None:
-        self._rest, self._fits = b"", True
-
-    def update(self, chunk: bytes | memoryview) -> None:
-        data = self._rest + chunk
-        whole = len(data) - len(data) % self.row_bytes
-        self._rest = data[whole:]
-        if whole and self._fits:
-            numbers = np.frombuffer(data, "<i8", whole // 8)
-            self._fits = bool(numbers.min() >= 0) and self._take(numbers)
-
-    @property
-    def fault(self) -> str | None:
-        return None if self._fits and self._adds_up() else self.why
-
-    def _take(self, numbers: Numbers) -> bool:
-        raise NotImplementedError
-
-    def _adds_up(self) -> bool:
-        raise NotImplementedError
-
-
-class _Ends(IndexCheck):
-    why = "its documents are not those that its manifest counts"
-
-    def __init__(self, counts: SplitCounts) -> None:
-        super().__init__()
-        self._counts, self._end, self._crc, self._lengths = counts, 0, 0, np.zeros(65, np.int64)
-
-    def _take(self, numbers: Numbers) -> bool:
-        lengths = np.diff(numbers, prepend=self._end).astype("<i8", copy=False)
-        self._end, self._crc = int(numbers[-1]), crc32(lengths.data, self._crc)
-        self._lengths += np.bincount(np.frexp(lengths)[1], minlength=65)
-        return bool(lengths.min() >= 0)
-
-    def _adds_up(self) -> bool:
-        counts, lengths = self._counts, np.trim_zeros(self._lengths, "b").tolist()
-        same_crc = counts.crcs is None or counts.crcs.lengths == self._crc
-        return same_crc and (self._end, lengths) == (counts.tokens, counts.lengths)
-
-
-class _IdEnds(IndexCheck):
-    why = "it does not divide the shard's ids among its documents"
-
-    def __init__(self, n_ids: int, n_bytes: int) -> None:
-        super().__init__()
-        self._expected, self._n_ids, self._end = (n_ids, n_bytes), 0, 0
-
-    def _take(self, numbers: Numbers) -> bool:
-        lengths = np.diff(numbers, prepend=self._end)
-        self._n_ids, self._end = self._n_ids + int(np.count_nonzero(lengths)), int(numbers[-1])
-        return bool(lengths.min() >= 0)
-
-    def _adds_up(self) -> bool:
-        return (self._n_ids, self._end) == self._expected
-
-
-class OriginsCheck(IndexCheck):
-    row_bytes = 24
-    why = "its rows are out of order, or lie outside the shard"
-
-    def __init__(self, counts: SplitCounts, stop: Cursor, n_files: int) -> None:
-        super().__init__()
-        self._n_docs, self._stop, self._n_files = counts.documents, stop, n_files
-        self._last = [0, *counts.first]
-
-    def _take(self, numbers: Numbers) -> bool:
-        rows = np.concatenate([self._last, numbers]).reshape(-1, 3)
-        documents, files, places = np.diff(rows, axis=0).T
-        self._last = rows[-1].tolist()
-        goes_on = (files > 0) | ((files == 0) & (places >= documents))
-        return bool((goes_on & (documents > 0)).all()) and are_counts([int(numbers.max())])
-
-    def _adds_up(self) -> bool:
-        document, file, place = self._last
-        n_left = self._n_docs - document
-        return n_left > 0 and file < self._n_files and (file, place + n_left) <= self._stop

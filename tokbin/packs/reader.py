@@ -14,7 +14,8 @@ from itertools import chain, islice
 
 from tokbin.errors import Code, FormatError, IntegrityError, Issue, MissingFileError, bad_argument, damaged
 from tokbin.format import names, records
-from tokbin.format.consistency import IndexCheck, check_build
+from tokbin.format.consistency import check_build
+from tokbin.format.indexes import IndexCheck, index_checks
 from tokbin.format.inventory import is_plain_name, published_files, sources_at
 from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import Meta, find_meta, is_sealed, read_meta
@@ -237,6 +238,7 @@ class _HashCheck:
                 for name, file in (item for manifest in manifests for item in manifest.files.items()):
                     if self._files[f"{folder}/{name}"].size != file.size:
                         raise damaged_pack(where / build.name / name, "its size is not the one recorded")
-                checks = check_build(where, meta, build, self._plans[folder], manifests)
+                check_build(where, meta, build, self._plans[folder], manifests)
+                checks = index_checks(self._plans[folder], manifests)
                 self._indexes |= {f"{folder}/{name}": start for name, start in checks.items()}
         self._manifests.clear()

@@ -17,7 +17,8 @@ import numpy as np
 
 from tokbin.errors import damaged
 from tokbin.format import crc, file_types, names, records
-from tokbin.format.consistency import OriginsCheck, checked_manifest, checked_plan, n_files_of
+from tokbin.format.consistency import checked_manifest, checked_plan, n_files_of
+from tokbin.format.indexes import OriginsCheck
 from tokbin.format.manifest import ShardManifest, read_manifest
 from tokbin.format.meta import Meta, PublishedBuild
 from tokbin.format.plan import Plan, StoredFile, read_checked

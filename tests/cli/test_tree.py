@@ -28,7 +28,8 @@ def modules_loaded_by(*arguments):
 def test_the_quick_commands_import_nothing_heavy(corpus, tmp_path):
     for arguments in (["--help"], ["ls", corpus], ["verify", corpus], ["unpack", corpus, "--into", tmp_path]):
         loaded = modules_loaded_by(*arguments)
-        assert "typer" in loaded and not loaded & {"numpy", "rich", "boto3", "ray", "pyarrow", "tokenizers"}
+        assert "typer" in loaded and not loaded & {"rich", "boto3", "ray", "pyarrow", "tokenizers"}
+        assert "numpy" not in loaded or arguments[0] in ("verify", "unpack")  # which check the index files
 
 
 def test_a_command_imports_no_other():

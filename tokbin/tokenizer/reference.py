@@ -27,7 +27,7 @@ IS_1X = hasattr(tokenizers.Tokenizer, "compile")
 
 MOST_CHARACTERS = 1 << 20  # handed to the library at once, but for a single longer text
 # The memory that encoding takes, as measured with byte-level BPE.
-BYTES_A_BYTE, BYTES_A_TOKEN = (12, 10) if IS_1X else (72, 136)
+BYTES_A_BYTE, BYTES_A_TOKEN = (12, 10) if IS_1X else (84, 136)
 _N_SAMPLES, _SAMPLE_CHARACTERS = 16, 1024
 _one_long_text = threading.Lock()
 

@@ -95,6 +95,8 @@ class Code(StrEnum):
     NODE_UNFIT = "TB-412"
     WAITING_FOR_CPUS = "TB-413"
     FEWER_WORKERS = "TB-414"
+    SAME_DATA = "TB-420"
+    ALREADY_HELD = "TB-421"
     # 5xx: stored sources
     NOT_A_SOURCE = "TB-501"
     UNFINISHED_SOURCE = "TB-502"

@@ -63,6 +63,15 @@ def test_repair_installs_nothing_that_does_not_match(tmp_path, full_source):
     assert path.read_bytes() == damaged.read_bytes()
 
 
+def test_repair_reads_the_inputs_where_they_now_are(tmp_path, data, tiny, cli):
+    tokbin.build(out := tmp_path / "out", data, tiny, unit_size="8K")
+    before = shard_hashes(out)
+    for path in out.glob("*/*.bin"):
+        path.unlink()
+    cli("build", out, "--repair", "--from", data.rename(tmp_path / "moved"))
+    assert shard_hashes(out) == before
+
+
 # Last, since every job takes Ray while this process is connected to it.
 def test_repair_runs_on_ray(bucket, data, tiny, cli, local_ray, monkeypatch):
     tokbin.build(bucket, data, tiny, unit_size="8K", shard_size="2K", executor="threads")

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import documents, expected_ids, fails, shard_hashes, stop_partway, write_jsonl
+from support import documents, expected_ids, fails, flip_a_bit, shard_hashes, stop_partway, write_jsonl
 
 import tokbin
 from tokbin import CompatibilityError, DataError, FormatError, ResumeError
@@ -73,7 +73,6 @@ def test_a_finished_source_is_left_alone(out, data, tiny, again):
     ("change", "named"),
     [
         (lambda data: write_jsonl(data / "a.jsonl", ["other"]), "a.jsonl has changed"),
-        (lambda data: (data / "e.parquet").touch(), "e.parquet has changed"),
         (lambda data: (data / "b.jsonl.gz").unlink(), "b.jsonl.gz is gone"),
         (lambda data: write_jsonl(data / "z.jsonl", ["more"]), "z.jsonl is new"),
     ],
@@ -194,3 +193,51 @@ def test_a_glob_resumes_from_a_folder_with_brackets(tmp_path, out, texts, tiny, 
     monkeypatch.chdir(write_jsonl(tmp_path / "r[1]/a.jsonl", texts).parent)
     stop_partway(out, "*.jsonl", tiny, **SMALL)
     assert tokbin.build(out, resume=True).stats.n_docs == len(texts)
+
+
+def copied(data):
+    return shutil.copytree(data, data.with_name("moved"), copy_function=shutil.copy)
+
+
+def test_a_stopped_build_goes_on_from_where_its_files_now_are(stopped, data, undisturbed):
+    moved, before = copied(data), set(identities(stopped, "*.bin").values())
+    shutil.rmtree(data)
+    result = tokbin.build(stopped, moved, resume=True)
+    kept = before & {path.stat().st_ino for path in (stopped / result.build).glob("*.bin")}
+    assert len(kept) >= len(before) - 1 > 2
+    assert shard_hashes(stopped) == undisturbed
+    assert Path(tokbin.read_source(stopped).origin(0).file).exists()
+
+
+def test_an_edit_of_the_same_size_is_not_joined_with_old_shards(tmp_path, out, data, tiny):
+    stop_partway(out, data, tiny, share=0.95, **SMALL)
+    (data / "a.jsonl").write_bytes((data / "a.jsonl").read_bytes().replace(b"the", b"THE"))
+    for target in (out, tmp_path / "whole"):
+        tokbin.build(target, data, tiny, **SMALL)
+    assert shard_hashes(out) == shard_hashes(tmp_path / "whole")
+
+
+def test_a_finished_source_knows_touched_inputs_from_edited_ones(out, data, tiny):
+    tokbin.build(out, data, tiny, **SMALL)
+    moved = copied(data)
+    assert not tokbin.build(out, moved, tiny, **SMALL).changed
+    head, _, tail = (moved / "a.jsonl").read_bytes().rpartition(b"the")
+    (moved / "a.jsonl").write_bytes(head + b"THE" + tail)
+    with fails(ResumeError, Code.SOURCE_EXISTS):
+        tokbin.build(out, moved, tiny, **SMALL)
+
+
+@pytest.mark.parametrize("pattern", ["*.bin", "plan.json", "00000-00.json", "tokenizer/tokenizer.json"])
+def test_overwrite_replaces_a_damaged_source(out, data, tiny, pattern):
+    tokbin.build(out, data, tiny)
+    flip_a_bit(min(out.glob(f"*/{pattern}")))
+    assert tokbin.build(out, data, tiny, overwrite=True).changed
+    assert tokbin.verify_source(out).ok
+
+
+def test_a_first_build_without_a_document_leaves_only_what_was_there(out, data, tiny):
+    (out / "mine").mkdir(parents=True)
+    for target in (out, out / "new/source"):
+        with pytest.raises(DataError):
+            tokbin.build(target, data, tiny, field="absent")
+    assert list(out.rglob("*")) == [out / "mine"]

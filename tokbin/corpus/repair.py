@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,9 +21,10 @@ from tokbin.jobs.heartbeat import scratch_in
 from tokbin.jobs.job import Job, Report, Task, Worker
 from tokbin.jobs.resume import Committed
 from tokbin.progress import Observer, Reporter
-from tokbin.storage import Location, PathLike, concurrently, locate
+from tokbin.storage import Location, PathLike, as_list, concurrently, locate
 
 with needs_extra("build", "--repair"):
+    from tokbin.inputs.discovery import Inputs, discover
     from tokbin.tokenizer.loading import load_for_build
     from tokbin.write.build import BuildWorker
     from tokbin.write.planning import stored_tokenizer
@@ -51,6 +52,7 @@ def repair_source(
     path: PathLike,
     tokenizer: object = None,
     *,
+    inputs: PathLike | Iterable[PathLike] = (),
     workers: int | None = None,
     observer: Observer | None = None,
     executor: str = "auto",
@@ -65,6 +67,8 @@ def repair_source(
     Args:
         path: The source.
         tokenizer: Needed only if the stored tokenizer is damaged: the very file that it was built with.
+        inputs: Where the input files now are, as for `build`, if they were moved. They are known by name
+            and size.
         workers: As for `build`.
         observer: Called with each `Progress` and `Issue`.
         executor: `"threads"` or `"ray"`. `"auto"` takes Ray only if `address` is given.
@@ -86,7 +90,7 @@ def repair_source(
         Execution(executor, workers or None, address, stall_seconds, task),
         Reporter(observer),
     )
-    source, repaired = locate(path), []
+    source, given, repaired = locate(path), as_list(inputs), []
     for build in read_meta(source).builds:
         try:
             plan = read_plan(source, build)
@@ -96,7 +100,8 @@ def repair_source(
             ) from None
         plan.check_known(source / build.name)
         files = _repair_tokenizer(source / build.name, plan, tokenizer)
-        execution.run(job := RepairJob(source, build, plan), reporter)
+        found = discover(given, plan.settings, source, None) if given and plan.files else None
+        execution.run(job := RepairJob(source, build, plan, found), reporter)
         repaired += [f"{build.name}/{name}" for name in sorted(files + job.repaired)]
     return RepairResult(source.public, repaired)
 
@@ -112,6 +117,28 @@ def _repair_tokenizer(folder: Location, plan: Plan, tokenizer: object) -> list[s
     return damaged
 
 
+def _relocated(plan: Plan, found: Inputs) -> Plan:
+    """A file gives way to the found one of its size whose path ends most like its own."""
+
+    def endings(path: str) -> list[tuple[str, ...]]:
+        parts = path.split("/")
+        return [tuple(parts[start:]) for start in range(len(parts) + 1)]
+
+    both = replace(plan, roots=plan.roots + found.roots)
+    moved = [file._replace(root=file.root + len(plan.roots)) for file in found.files]
+    by_ending = {(file.size, end): file for file in moved for end in endings(both.path_of(file))}
+
+    def now(file: InputFile) -> InputFile:
+        *named, nameless = ((file.size, end) for end in endings(plan.path_of(file)))
+        if key := next(filter(by_ending.__contains__, named), None):
+            return by_ending[key]
+        return (
+            by_ending[nameless] if nameless in by_ending and not locate(plan.path_of(file)).stat() else file
+        )
+
+    return replace(both, files=list(map(now, plan.files)))
+
+
 class PublishedShard(NamedTuple):
     name: str
     manifest_sha256: str
@@ -123,8 +150,11 @@ class RepairJob(Job[ShardManifest]):
 
     stops_at_first_error = False  # one lost input does not keep the other shards from being made
 
-    def __init__(self, source: Location, build: PublishedBuild, plan: Plan) -> None:
-        self.folder, self.shards, self._plan = source.resolved() / build.name, {}, plan
+    def __init__(
+        self, source: Location, build: PublishedBuild, plan: Plan, found: Inputs | None = None
+    ) -> None:
+        self.folder, self.shards = source.resolved() / build.name, {}
+        self._plan = _relocated(plan, found) if found else plan
         self.repaired: list[str] = []
         self._published: dict[int, list[PublishedShard]] = defaultdict(list)
         for index, (name, sha256) in enumerate(zip(build.shards, build.manifest_sha256, strict=True)):
@@ -136,7 +166,7 @@ class RepairJob(Job[ShardManifest]):
             engine = "tokenizers" if plan.engine.name == "tokenizers" else "auto"
             tokenizer = load_for_build(stored_tokenizer(source, plan), plan.settings, engine)
             rules = replace(plan.without_inputs(), engine=tokenizer.engine_version)
-            self._builder = BuildWorker(self.folder, rules, UnitReader.of(plan), tokenizer)
+            self._builder = BuildWorker(self.folder, rules, UnitReader.of(self._plan), tokenizer)
 
     def unit(self, number: int) -> tuple[UnitFiles, list[PublishedShard]]:
         return UnitFiles.of(self._plan, number), self._published[number]
@@ -229,5 +259,5 @@ def _as_it_is_now(location: Location, file: InputFile) -> InputFile:
 
 
 def _cannot(path: Location, why: str) -> IntegrityError:
-    fix = "restore it from a copy, or remove the source and build it anew"
+    fix = "restore it from a copy, or name the unchanged inputs with --from; or build a new source beside it"
     return IntegrityError(Code.CANNOT_REPAIR, f"cannot make {path} again", why, fix)

@@ -150,7 +150,8 @@ class SplitCounts:
 
 
 @stored(
-    "shard start stop last splits skipped first_fault files input_sha256 counted", unless_default="dropped"
+    "shard start stop last splits skipped first_fault files input_sha256 counted",
+    unless_default="dropped input_crcs",
 )
 @dataclass(frozen=True, kw_only=True)
 class ShardManifest(RecordManifest):
@@ -158,6 +159,7 @@ class ShardManifest(RecordManifest):
     skipped: dict[str, int]
     first_fault: Skip | None
     input_sha256: str | None = None  # of all records up to stop, where no input file vouches for them
+    input_crcs: str | None = None  # of the records from start to stop, where they came from files
     counted: dict[str, int] = field(default_factory=dict)
     dropped: int = 0
 

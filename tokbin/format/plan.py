@@ -196,6 +196,18 @@ class Plan(UnitPlan):
         """Whether this release gets from its units the records that the one which planned it did."""
         return OLDEST_RESUMED <= self.reader <= READER_VERSION or (self.reader == 1 and not self.files)
 
+    def with_inputs_of(self, other: Plan) -> Plan:
+        return replace(self, roots=other.roots, files=other.files)
+
+    def may_be_moved_to(self, other: Plan) -> bool:
+        """Whether the other differs only in its files' paths and times. Their content may differ too."""
+        sizes = [[file.size for file in plan.files] for plan in (self, other)]
+        return (
+            sizes[0] == sizes[1]
+            and self.units == other.units
+            and not self.differences(other.with_inputs_of(self))
+        )
+
     def differences(self, other: Plan) -> list[str]:
         """How other departs from this plan in settings, tokenizer or inputs."""
         if (self.nonce is None) != (other.nonce is None):

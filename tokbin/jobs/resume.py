@@ -13,6 +13,7 @@ from tokbin.errors import IntegrityError, MissingFileError
 from tokbin.format import names, records
 from tokbin.format.manifest import START, Manifest
 from tokbin.storage import Location, concurrently
+from tokbin.storage.base import CONCURRENT_CALLS
 
 M = TypeVar("M", bound=Manifest)
 
@@ -76,15 +77,24 @@ def _manifest_stems(files: Iterable[str]) -> list[str]:
 
 
 def copy_units(
-    old: Location, new: Location, kind: type[M], new_number: Callable[[int], int | None], shards: Shards[M]
+    old: Location,
+    new: Location,
+    kind: type[M],
+    new_number: Callable[[int], int | None],
+    shards: Shards[M],
+    count_fit: Callable[[int, list[M]], int] = lambda _, run: len(run),
+    width: int = CONCURRENT_CALLS,
 ) -> None:
-    """Takes over what another job has committed of the units that this one has too, and adds it to shards."""
+    """Takes over what another job has committed of the units that this one has too, and adds it to shards.
+
+    `count_fit` says how many of a unit's shards may be taken.
+    """
 
     def copy(run: list[Committed[M]]) -> None:
         unit = new_number(names.unit_of(run[0].manifest.shard))
         if unit is None or unit in shards:
             return
-        for number, (manifest, _) in enumerate(run):
+        for number, (manifest, _) in enumerate(run[: count_fit(unit, [each.manifest for each in run])]):
             shard = names.shard_name(unit, number)
             files = {}
             for name, file in manifest.files.items():
@@ -93,4 +103,4 @@ def copy_units(
             moved = replace(manifest, shard=shard, files=dict(sorted(files.items())))
             shards.setdefault(unit, []).append(write_manifest(new, moved))
 
-    concurrently(copy, committed_shards(old, kind).values())
+    concurrently(copy, committed_shards(old, kind).values(), width)

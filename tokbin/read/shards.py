@@ -82,7 +82,9 @@ class Shards:
             splits = {name: replace(counts, crcs=None) for name, counts in manifest.splits.items()}
             fault = manifest.first_fault and manifest.first_fault.in_words()
             return records.sha256(
-                records.dump(replace(manifest, splits=splits, first_fault=fault, files=files))
+                records.dump(
+                    replace(manifest, splits=splits, first_fault=fault, files=files, input_crcs=None)
+                )
             )
 
         return self._of_hashes(concurrently(old_hash, self.documents.nonzero()[0].tolist()))

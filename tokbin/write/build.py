@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Collection, Generator, Iterable
-from contextlib import closing, nullcontext
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, TypeAlias, overload
 
 from tokbin import native
 from tokbin.cpus import usable_cpus
-from tokbin.errors import Code, Issue, MissingFileError, StorageError, bad_argument, damaged, needs_extra
+from tokbin.errors import (
+    Code,
+    DataError,
+    IntegrityError,
+    Issue,
+    MissingFileError,
+    StorageError,
+    TokbinError,
+    bad_argument,
+    damaged,
+    needs_extra,
+)
 from tokbin.format import names
 from tokbin.format.manifest import ShardManifest
 from tokbin.format.plan import Plan
@@ -23,7 +36,8 @@ from tokbin.jobs.preflight import check_same
 from tokbin.jobs.resume import copy_units, manifests_in
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, as_list, locate
-from tokbin.write.publish import first_lost_file, publish, stage
+from tokbin.write.openings import StoredFiles, repeats_in
+from tokbin.write.publish import check_present, first_lost_file, publish, stage
 from tokbin.write.result import WriteResult, result_of
 from tokbin.write.shards import ShardWriter
 from tokbin.write.target import Target, changes_since
@@ -34,6 +48,7 @@ with needs_extra("build", "building a source"):
     from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build
     from tokbin.write.encoding import SampleCheck, UnitEncoder
     from tokbin.write.estimate import Estimate, estimate
+    from tokbin.write.input_check import InputCheck, count_unchanged
     from tokbin.write.planning import Request, plan_build, stored_tokenizer
     from tokbin.write.reading import UnitReader
     from tokbin.write.record_job import Limits, RecordJob, Stop
@@ -82,7 +97,8 @@ def build(
         split_pattern: How a bare vocabulary file splits text: a name such as `"cl100k"`, or a regex.
         special_tokens: The special tokens of such a file, as `--special`: a list, or a dict from token to id.
         engine: `"auto"`, `"native"` or `"tokenizers"`.
-        resume: With no inputs, go on with the latest stopped build, by its own arguments.
+        resume: Go on with the latest stopped build, by its own arguments. `inputs` may say where its files
+            now are.
         overwrite: Replace the split once the new one is whole.
         append: Add the files that the split does not hold yet, with its tokenizer and settings.
         dry_run: Write nothing, and give an `Estimate`.
@@ -121,22 +137,29 @@ def build(
     limits = Limits.given(max_skipped, max_record)
     if append and overwrite:
         raise bad_argument("--append", append, "left out with --overwrite")
-    with nullcontext() if dry_run else execution.starting():
+    with nullcontext() if dry_run else execution.starting(), ExitStack() as stack:
+        if append:
+            stack.enter_context(_advice_for_an_append())
         if split_pattern is not None or special_tokens:
             tokenizer = fetch(tokenizer, pattern=split_pattern, special_tokens=special_tokens)
         source = locate(target)
         existing = Target(source)
-        request = Request(as_list(inputs), tokenizer, settings, engine, resume, overwrite, append)
+        longest = limits.next_run(LastRun()).max_record
+        request = Request(as_list(inputs), tokenizer, settings, engine, resume, overwrite, append, longest)
         (plan, is_published, abandoned, issues), loaded = plan_build(existing, request, reporter)
         if is_published or not loaded:
             return _unchanged(existing, plan, reporter)
         reporter.note(*loaded.issues, *issues)
         reporter.check_strict()
 
+        if plan.appends and not append:
+            stack.enter_context(_advice_for_an_append())
         last_run = limits.next_run(LastRun.read(source / plan.name) if resume else LastRun())
         job = BuildJob(source, plan, last_run, reporter, loaded)
         if dry_run:
             return estimate(plan, job.reader, loaded.encoder(), workers or usable_cpus(), reporter.issues)
+        if not (existing.meta or task):  # other tasks may be at work in the folder
+            stack.enter_context(_leaving_nothing(job))
         with heartbeat(job.folder, lambda: task is None or not job.units_left()):
             job.store_plan(execution.share(job.weights()), abandoned)
             outcome = job.run(execution)
@@ -156,6 +179,35 @@ def build(
         work_seconds=outcome.busy_seconds + now - ran_until,
         peak_worker_bytes=outcome.peak_bytes,
     )
+
+
+@contextmanager
+def _advice_for_an_append() -> Iterator[None]:
+    """Errors advise --overwrite for going on with mended inputs. An append needs none, and must have none."""
+    try:
+        yield
+    except TokbinError as error:
+        fix = re.sub(r"[;,] (add|a finished split also needs) --overwrite[^;]*", "", error.fix)
+        error.fix = fix.replace("the same command with --overwrite", "the --append command again")
+        error.args = error.code, error.what, error.why, error.fix
+        raise
+
+
+@contextmanager
+def _leaving_nothing(job: BuildJob) -> Iterator[None]:
+    """If bad input stops it before it has stored a document, removes the folders that it made."""
+    folder = job.folder.public
+    made = [path for path in folder.parents if not path.exists()] if isinstance(folder, Path) else []
+    try:
+        yield
+    except DataError:
+        with suppress(TokbinError, OSError):
+            job.load_shards()
+            if not any(manifest.documents for manifest in manifests_in(job.shards)):
+                job.folder.delete_all()
+                for path in made:
+                    path.rmdir()
+        raise
 
 
 def _unchanged(target: Target, plan: Plan, reporter: Reporter) -> WriteResult:
@@ -218,10 +270,27 @@ class BuildJob(RecordJob[ShardManifest]):
                 copy_units(
                     old, self.folder, ShardManifest, self.plan.same_units(abandoned, units), self.shards
                 )
+            if not changes_since(abandoned, same_inputs) and abandoned.may_be_moved_to(self.plan):
+                self._take_unchanged(abandoned, units)
         if kept := sum(map(len, self.shards.values())):
             self.reporter.note(
                 Issue(Code.RESUMED, "info", f"keeping {kept:,} finished shard(s) of an earlier run", kept)
             )
+
+    def _take_unchanged(self, moved: Plan, units: Collection[int]) -> None:
+        """Takes the shards whose records are still the same, which only reading them can tell."""
+        message = "the input files were moved or touched, so they are compared with the finished shards"
+        if moved.input_differences(self.plan):
+            self.reporter.note(Issue(Code.RESUMED, "info", message))
+        copy_units(
+            self.source / moved.name,
+            self.folder,
+            ShardManifest,
+            lambda number: number if number in units else None,
+            self.shards,
+            lambda number, run: count_unchanged(self.reader, self.unit(number), run),
+            usable_cpus(),
+        )
 
     def run(self, execution: Execution) -> Outcome:
         self._samples.check()
@@ -239,6 +308,13 @@ class BuildJob(RecordJob[ShardManifest]):
             self.reporter.note(
                 Issue(Code.IDS_MISSING, "warning", f"{message}, and go by file and line", lacking)
             )
+        if len(self.plan.files) > 1:
+            try:
+                stored = StoredFiles(self.folder, self.plan, manifests_in(self.shards), settings.splits)
+                self.reporter.note(*repeats_in(stored))
+            except IntegrityError:
+                check_present(self.source, self.plan, self.shards)  # which has the right advice
+                raise
         self.reporter.check_strict()
         publish(self.source, self.plan, self.shards)
 
@@ -280,11 +356,15 @@ class BuildWorker(Worker):
         # Not made at the start, where the driver would make every thread's in turn.
         self._encoder = self._encoder or self.tokenizer.encoder()
         encoder, stop = UnitEncoder(self.tokenizer, self._encoder, self.plan.settings), task.start
-        writer = ShardWriter(self.folder, self.plan, task.number, task.shard_number, task.start)
+        check = InputCheck()
+        stamp = check.stamp if self.plan.has_codes_and_crcs else lambda manifest: manifest
+        writer = ShardWriter(self.folder, self.plan, task.number, task.shard_number, task.start, stamp=stamp)
         with writer, closing(self.reader.batches_ahead(task.unit, task.start)) as batches:
             for batch, bytes_read in batches:
+                check.begin(batch)
                 for committed in writer.add(encoder.encode(batch)):
                     yield Report(bytes_read, committed, notes=encoder.take_samples())
+                check.finish_batch()
                 stop = batch.stop
                 yield Report(bytes_read, tally=writer.tally)
             yield Report(task.unit.size, tally=writer.tally, is_flushing=True, notes=encoder.take_samples())

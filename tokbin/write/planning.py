@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,16 +10,18 @@ from typing import Any, NamedTuple
 from tokbin.errors import Code, Issue, ResumeError, bad_argument
 from tokbin.format import names
 from tokbin.format.inventory import read_tokenizer_file
-from tokbin.format.plan import InputFile, Plan, identities, read_plan
+from tokbin.format.plan import InputFile, Plan, read_plan
+from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings, flag
-from tokbin.inputs.discovery import Inputs, discover, on_hub
+from tokbin.inputs.discovery import discover, on_hub
 from tokbin.inputs.units import plan_units, unit_size_for
 from tokbin.progress import Reporter
-from tokbin.storage import Location, PathLike, locate
+from tokbin.storage import Location, PathLike
 from tokbin.tokenizer.files import TokenizerFiles
 from tokbin.tokenizer.loaded import LoadedTokenizer
 from tokbin.tokenizer.loading import load_for_build
-from tokbin.write.target import Decision, Target, builds_now
+from tokbin.write.held import HeldFiles
+from tokbin.write.target import Decision, Target, builds_now, check_vocabulary
 
 # What an append takes over from the build before it. The vocabulary is compared apart.
 _MUST_MATCH = ("valid", "parse_special", "fewest_tokens")
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     resume: bool = False
     overwrite: bool = False
     append: bool = False
+    max_record: int = DEFAULT_MAX_RECORD
 
 
 def plan_build(
@@ -46,21 +48,25 @@ def plan_build(
     source, replacing = target.source, False
     inputs, tokenizer, engine, appends = request.inputs, request.tokenizer, request.engine, request.append
     earlier = None  # the build whose settings and tokenizer need not be given again
-    if request.resume and not inputs:
+    if request.resume and (not inputs or (tokenizer is None and target.unfinished and not appends)):
         earlier = target.latest_plan(request.settings.get("split"))
         if earlier.nonce:
             why, fix = "it was written from Python", "run that program again, with resume=True"
             raise ResumeError(Code.NOTHING_TO_RESUME, f"the build of {source} has no input files", why, fix)
         settings = Settings.given(request.settings, earlier.settings)
-        if earlier not in target.unfinished and settings == earlier.settings and tokenizer is None:
+        is_as_it_was = settings == earlier.settings and tokenizer is None and not inputs
+        is_published = any(build.name == earlier.name for build in target.builds_of_any(earlier))
+        if is_published and is_as_it_was and not request.overwrite:
             return Decision(earlier, is_published=True), None  # its inputs may be long gone
         inputs, engine, appends = (
-            earlier.inputs,
+            inputs or earlier.inputs,
             earlier.engine.name if engine == "auto" else engine,
             earlier.appends,
         )
         replacing = earlier in target.unfinished and any(earlier.base.values())
-        reporter.note(Issue(Code.RESUMED, "info", f"resuming the build from {', '.join(earlier.inputs[:3])}"))
+        reporter.note(
+            Issue(Code.RESUMED, "info", f"resuming the build from {', '.join(map(str, inputs[:3]))}")
+        )
     elif appends and (
         builds := target.builds_of(Settings.given({"split": request.settings.get("split")}).split)
     ):
@@ -78,21 +84,39 @@ def plan_build(
 
     found = discover(inputs, settings, source, _pinned_commits(target, inputs, settings, reporter))
     reporter.note(*found.issues)
-    held = target.plans_of(settings.split) if appends else []
-    found = _only_new(found, held) if held else found
     loaded = load_for_build(tokenizer, settings, engine)
-    if not found.files:  # an append that finds nothing new
-        return Decision(held[-1], is_published=True), loaded
-    unit_size = settings.unit_size or unit_size_for(sum(file.size for file in found.files))
-    wanted = replace(
-        new_plan(target, replace(settings, unit_size=unit_size), loaded),
-        inputs=found.given,
-        roots=found.roots,
-        files=found.files,
-        units=plan_units(found.files, unit_size, settings),
-        appends=appends,
-        commits=found.commits or None,
-    )
+
+    def plan_of(files: list[InputFile]) -> Plan:
+        unit_size = settings.unit_size or unit_size_for(sum(file.size for file in files))
+        return replace(
+            new_plan(target, replace(settings, unit_size=unit_size), loaded),
+            inputs=found.given,
+            roots=found.roots,
+            files=files,
+            units=plan_units(files, unit_size, settings),
+            appends=appends,
+            commits=found.commits or None,
+        )
+
+    wanted, builds = plan_of(found.files), target.builds_of(settings.split)
+    if appends and builds:
+        check_vocabulary(source, target.meta, wanted)
+        if not (files := HeldFiles(target, wanted, loaded, request.max_record).new_files(reporter)):
+            return Decision(read_plan(source, builds[-1]), is_published=True), loaded
+        wanted = plan_of(files)
+    elif len(builds) == 1 and not (request.overwrite or replacing):
+        published = read_plan(source, builds[0])
+        if (
+            published.input_differences(wanted)
+            and published.may_be_moved_to(wanted)
+            and HeldFiles(target, wanted, loaded, request.max_record).are_the_same()
+        ):
+            message = (
+                "the input files were moved or touched, but give the documents that the source holds; "
+                "its origins keep the paths that it was built from"
+            )
+            reporter.note(Issue(Code.ALREADY_HELD, "info", message, len(wanted.files)))
+            return Decision(published, is_published=True), loaded
     return target.decide(
         wanted, resume=request.resume, overwrite=request.overwrite, replacing=replacing
     ), loaded
@@ -136,49 +160,5 @@ def _inherited(held: Settings, given: Mapping[str, Any]) -> Settings:
     for name in _MUST_MATCH:
         if (now := getattr(settings, name)) != (then := getattr(held, name)):
             what, why = f"cannot append with {flag(name)} {now}", f"the source was built with {then}"
-            raise ResumeError(Code.CANNOT_APPEND, what, why, f"leave out {flag(name)}, or use --overwrite")
+            raise ResumeError(Code.CANNOT_APPEND, what, why, f"leave out {flag(name)}")
     return settings
-
-
-def _only_new(found: Inputs, plans: list[Plan]) -> Inputs:
-    """Refuses where a document might come in twice."""
-    if any(plan.nonce for plan in plans):
-        why = "the split was migrated or written from Python, so it is not known which files it holds"
-        raise _refusal(why, "build the new files as a source of their own, and mix the two")
-    held = {path: file for plan in plans for path, file in _by_path(plan.roots, plan.files)}
-    listed = _by_path(found.roots, found.files)
-    paths = {path for path, _ in listed}
-    # Links are resolved only for the files that a plain comparison leaves over, since it is slow.
-    unlisted = {str(locate(path).resolved()): file for path, file in held.items() if path not in paths}
-    lookalikes = {sign: path for path, file in unlisted.items() for sign in _signs(file)}
-    copies = {tuple(_signs(file)): path for path, file in held.items() if file.size}
-    # There the version is a hash of the content, and a file that moved still exists in the old commit.
-    contents = {file.version: path for path, file in held.items() if file.size and path.startswith("hf://")}
-    new = []
-    for path, file in listed:
-        if old := held.get(path) or (unlisted.get(str(locate(path).resolved())) if unlisted else None):
-            if old[2:] != file[2:]:
-                raise _refusal(f"{path} has changed since the source took it", "put it back, or leave it out")
-            continue
-        if twin := copies.get(tuple(_signs(file))) or contents.get(file.version):
-            raise _refusal(f"{path} seems to be {twin}, copied or moved", "leave it out")
-        for sign in _signs(file):
-            if (twin := lookalikes.get(sign)) and not on_hub(twin) and not locate(twin).stat():
-                raise _refusal(f"{path} seems to be {twin}, moved", "move it back, or leave it out")
-        new.append(file)
-    return replace(found, files=new)
-
-
-def _by_path(roots: list[str], files: list[InputFile]) -> list[tuple[str, InputFile]]:
-    return [(path, file) for (path, _), file in zip(identities(roots, files), files, strict=True)]
-
-
-def _signs(file: InputFile) -> list[tuple[int, str]]:
-    """A rename keeps the version, and a copy keeps the name."""
-    return [(file.size, file.version), (file.size, posixpath.basename(file.name))] if file.size else []
-
-
-def _refusal(why: str, fix: str) -> ResumeError:
-    return ResumeError(
-        Code.CANNOT_APPEND, "cannot append without repeating documents", why, f"{fix}; or use --overwrite"
-    )

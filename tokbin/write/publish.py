@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from tokbin.errors import Code, ResumeError, StorageError
+from tokbin.errors import Code, MissingFileError, ResumeError, StorageError
 from tokbin.format import crc, names
 from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import Meta, PublishedBuild, SplitColumns, find_meta
@@ -22,9 +22,21 @@ def stage(source: Location, plan: Plan, tokenizer_files: dict[str, bytes]) -> No
     """Writes what a build needs before its first shard, unless an earlier run has."""
     build = source / plan.name
 
+    meta = find_meta(source)[0] if plan.files and not source.is_remote else None
+
+    def holds(path: Location, data: bytes) -> bool:
+        return bool(path.stat()) and path.read() == data
+
     def ensure(name: str, data: bytes) -> None:
-        if not ((build / name).stat() and (build / name).read() == data):
-            (build / name).write(data)
+        if holds(build / name, data):
+            return
+        # Each build has the tokenizer, so on a disk it is a link to the last one's.
+        if meta and meta.builds and name != names.PLAN:
+            with suppress(MissingFileError):
+                if holds(earlier := source / meta.builds[-1].name / name, data):
+                    (build / name).copy_from(earlier, len(data))
+                    return
+        (build / name).write(data)
 
     # On a resume, an equal tokenizer may be spelt differently from the one that the plan records.
     recorded = [
@@ -36,12 +48,16 @@ def stage(source: Location, plan: Plan, tokenizer_files: dict[str, bytes]) -> No
 
 def publish(source: Location, plan: Plan, shards: Shards[ShardManifest]) -> None:
     """Every unit must have its last shard."""
-    if lost := first_lost_file(source / plan.name, plan, manifests_in(shards)):
-        raise _vanished(lost)
+    check_present(source, plan, shards)
     _swap_in(source, plan, describe(plan, shards))
     with suppress(StorageError):  # a role may lack the right to delete; `clean` reports that
         (source / plan.name).delete([names.LAST_RUN, names.DISAGREEMENT])
         (source / plan.name).discard_pending()
+
+
+def check_present(source: Location, plan: Plan, shards: Shards[ShardManifest]) -> None:
+    if lost := first_lost_file(source / plan.name, plan, manifests_in(shards)):
+        raise _vanished(lost)
 
 
 def _swap_in(source: Location, plan: Plan, build: PublishedBuild) -> None:
@@ -60,11 +76,14 @@ def _swap_in(source: Location, plan: Plan, build: PublishedBuild) -> None:
         builds = [held for held in kept if held.splits] + [build]
         if (source / names.META).swap(Meta(plan.vocabulary, builds).to_bytes(), token):
             return
+    fix = "keep the other and build this one elsewhere; or pass --overwrite, which replaces the other's data"
+    if plan.appends:
+        fix = "run the same command again; its shards are kept"
     raise ResumeError(
         Code.PUBLISH_CONFLICT,
         f"another build of {source} was published first",
         "its splits changed while this build ran, so this one was not published",
-        "keep the other, or run this command again with --overwrite",
+        fix,
     )
 
 

@@ -107,9 +107,10 @@ class ShardWriter:
         number: int = 0,
         start: Cursor = START,
         input_hash: Callable[[Cursor], str | None] = lambda _: None,
+        stamp: Callable[[ShardManifest], ShardManifest] = lambda manifest: manifest,
     ) -> None:
         self._folder, self._plan, self._unit, self._number = folder, plan, unit, number
-        self._input_hash = input_hash
+        self._input_hash, self._stamp = input_hash, stamp
         self._shard = self._open(start)
 
     def __enter__(self) -> Self:
@@ -142,7 +143,8 @@ class ShardWriter:
         return _OpenShard(self._folder, self._plan, names.shard_name(self._unit, self._number), start)
 
     def _commit(self, stop: Cursor, last: bool) -> Committed[ShardManifest]:
-        committed = write_manifest(self._folder, self._shard.commit_files(stop, last, self._input_hash(stop)))
+        manifest = self._shard.commit_files(stop, last, self._input_hash(stop))
+        committed = write_manifest(self._folder, self._stamp(manifest))
         self._number += 1
         self._shard = self._open(stop)
         return committed

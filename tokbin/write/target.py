@@ -13,15 +13,16 @@ from tokbin.errors import (
     MissingFileError,
     ResumeError,
     SourceExistsError,
+    damaged,
 )
 from tokbin.format import names
-from tokbin.format.inventory import manifests_of
+from tokbin.format.inventory import fault_in, manifests_of
 from tokbin.format.manifest import ShardManifest
 from tokbin.format.meta import Meta, PublishedBuild, find_meta
 from tokbin.format.plan import Plan, read_plan
 from tokbin.format.run_files import Disagreement, LastRun
 from tokbin.jobs.resume import Committed, Shards, committed_shards, manifests_in
-from tokbin.storage import Location
+from tokbin.storage import Location, concurrently
 
 
 class Decision(NamedTuple):
@@ -49,7 +50,7 @@ class Target:
 
     def latest_plan(self, split: str | None) -> Plan:
         """The build that `--resume` alone means: the latest unfinished one, or else the latest published."""
-        for plan in self.unfinished:
+        for plan in self.unfinished or self._overtaken_appends():
             if split is None or split in plan.base:
                 return plan
         if self.meta and (builds := self.builds_of(split) if split else self.meta.builds):
@@ -78,28 +79,44 @@ class Target:
         if not wanted.appends and (held := self.builds_of_any(wanted)):
             changes = [f"it was made by {len(held)} builds"]
             if len(held) == 1:
-                published = read_plan(self.source, held[0])
-                changes = published.differences(wanted)
-                if not changes and not (
-                    (overwrite or replacing) and published.engine.name != wanted.engine.name
-                ):
-                    return Decision(published, is_published=True)
+                try:
+                    published = read_plan(self.source, held[0])
+                    changes = published.differences(wanted)
+                    if not changes and not (overwrite or replacing):
+                        return Decision(published, is_published=True)
+                    if not changes and published.engine.name == wanted.engine.name:
+                        self._check_whole(published, held[0])
+                        return Decision(published, is_published=True)
+                except IntegrityError as error:
+                    if not (overwrite or replacing):
+                        raise
+                    issues = (Issue(Code.BUILD_CHANGED, "info", f"building anew, since {error.what}"),)
             if not (overwrite or replacing):
                 raise self._already_there(wanted, f"it is not the one asked for: {_some(changes)}")
             if any(build.splits.keys() - wanted.base.keys() for build in held):
                 message = (
                     "the other split of the old holdout stays, and may share documents with the new data"
                 )
-                issues = (Issue(Code.HOLDOUT, "warning", f"{message}; --valid replaces both"),)
+                issues += (Issue(Code.HOLDOUT, "warning", f"{message}; --valid replaces both"),)
         check_vocabulary(self.source, self.meta, wanted)
 
         rivals = self._rivals(wanted)
-        for plan in rivals:
-            if not changes_since(plan, wanted):
-                return Decision(plan, issues=issues)
-        rivals = [plan for plan in rivals if not self._is_discredited(plan, wanted)]
-        if not rivals:
-            return Decision(wanted, issues=issues)
+        same = next((plan for plan in rivals if not changes_since(plan, wanted)), None)
+        rivals = [plan for plan in rivals if plan is not same and not self._is_discredited(plan, wanted)]
+        # Also where the new plan is stored already, as it is for all tasks of an array but the first.
+        moved = max(
+            (
+                plan
+                for plan in rivals
+                if plan.reader == wanted.reader
+                and plan.may_be_moved_to(wanted)
+                and not changes_since(plan, wanted.with_inputs_of(plan))
+            ),
+            key=lambda plan: len(manifests_in(self._shards(plan))),
+            default=None,
+        )
+        if same or moved or not rivals:
+            return Decision(same or wanted, abandoned=moved or self._overtaken(wanted), issues=issues)
 
         # A build that stored no document, say for a wrong --field, is not worth a refusal.
         worked = next(
@@ -107,15 +124,22 @@ class Target:
             None,
         )
         why = _some(changes_since(worked or rivals[0], wanted))
-        if (worked or resume) and not overwrite:
+        fix = "put that back to resume, or start anew with --overwrite"
+        if wanted.appends:
+            fix = "put that back to resume, or give --append and --from, without --resume"
+        if wanted.appends and worked and not worked.appends:
+            fix = "finish it with --resume alone, or discard it with `tokbin clean`; then append"
+        # One append takes nothing from another, which may even be running.
+        is_in_the_way = worked and not (worked.appends and wanted.appends)
+        if (is_in_the_way or resume) and not overwrite:
             raise ResumeError(
                 Code.BUILD_CHANGED,
                 f"cannot resume the unfinished build of {self.source}",
                 f"since it began, {why}",
-                "put that back to resume, or start anew with --overwrite",
+                fix,
             )
         issue = Issue(Code.BUILD_CHANGED, "info", f"starting anew and not resuming, since {why}")
-        return Decision(wanted, abandoned=worked, issues=(*issues, issue))
+        return Decision(wanted, abandoned=self._overtaken(wanted) or worked, issues=(*issues, issue))
 
     def decide_for_program(self, wanted: Plan, *, resume: bool, overwrite: bool) -> Decision:
         """For a write from Python. No plan vouches for its documents, so it resumes only when asked to."""
@@ -135,6 +159,39 @@ class Target:
             raise self._already_there(wanted, "a write does not add to a split")
         return Decision(wanted)
 
+    def _overtaken_appends(self) -> list[Plan]:
+        """Those that another append was published ahead of, and whose inputs have not been appended since."""
+        found = []
+        for plan in unpublished_plans(self.source, self.meta):
+            base, builds = plan.base[plan.settings.split], self.builds_of(plan.settings.split)
+            later = builds[len(base) :] if [build.name for build in builds[: len(base)]] == base else []
+            if (
+                plan.appends
+                and later
+                and LastRun.read(self.source / plan.name).started  # or it was published, and then replaced
+                and all(read_plan(self.source, build).inputs != plan.inputs for build in later)
+            ):
+                found.append(plan)
+        return found
+
+    def _overtaken(self, wanted: Plan) -> Plan | None:
+        """The same append, if it lost a race."""
+        for plan in self._overtaken_appends() if wanted.appends else ():
+            if plan.inputs == wanted.inputs and not self._is_discredited(plan, wanted):
+                return plan
+        return None
+
+    def _check_whole(self, plan: Plan, build: PublishedBuild) -> None:
+        files = dict(plan.tokenizer_files)
+        for manifest in manifests_of(self.source, build):
+            files |= manifest.files
+
+        def check(name: str) -> None:
+            if why := fault_in(self.source / build.name / name, files[name]):
+                raise damaged(self.source / build.name / name, why)
+
+        concurrently(check, files)
+
     def _rivals(self, wanted: Plan) -> list[Plan]:
         return [plan for plan in self.unfinished if plan.base.keys() & wanted.base.keys()]
 
@@ -151,7 +208,7 @@ class Target:
         fix = (
             "pass overwrite=True"
             if wanted.nonce
-            else "replace it with --overwrite, or add new files with --append"
+            else "add new files with --append; or pass --overwrite, which replaces all that it holds"
         )
         return SourceExistsError(Code.SOURCE_EXISTS, what, why, fix)
 
@@ -162,6 +219,12 @@ def builds_now(meta: Meta | None, splits: list[str]) -> dict[str, list[str]]:
 
 def unfinished_plans(source: Location, meta: Meta | None) -> list[Plan]:
     """The builds that could still be published, the one that ran last first."""
+    return [
+        plan for plan in unpublished_plans(source, meta) if plan.base == builds_now(meta, list(plan.base))
+    ]
+
+
+def unpublished_plans(source: Location, meta: Meta | None) -> list[Plan]:
     published = {build.name for build in meta.builds} if meta else set()
     found = []
     for name in source.folders():
@@ -169,7 +232,7 @@ def unfinished_plans(source: Location, meta: Meta | None) -> list[Plan]:
         if names.BUILD_PATTERN.fullmatch(name) and name not in published:
             with suppress(IntegrityError, MissingFileError):  # the same command writes such a plan anew
                 plan = Plan.parse(path.read(), path)
-                if plan.name == name and plan.base == builds_now(meta, list(plan.base)):
+                if plan.name == name:
                     found.append(plan)
     return sorted(found, key=lambda plan: -LastRun.read(source / plan.name).started)
 

@@ -91,7 +91,9 @@ def command(
             raise bad_argument("--repair", repair, "given without --dry-run, --append or --overwrite")
         console.way_on = "run the same command again"
         options = {name: value for name, value in vars(running).items() if name != "unit_size"}
-        mended = tokbin.repair_source(target, chosen, **options, observer=console.observe)
+        mended = tokbin.repair_source(
+            target, chosen, inputs=inputs or (), **options, observer=console.observe
+        )
         whole = f"share {running.task} of {target} is whole" if running.task else f"{target} is whole"
         console.finish(mended, [f"repaired {name}" for name in mended.repaired] or [whole])
         return

@@ -42,6 +42,9 @@ class Code(StrEnum):
     EMPTY_FILES = "TB-217"
     MIXED_FILES = "TB-218"
     STRUCTURE_IN_TEXT = "TB-230"
+    UNCLEAR_FOLDER = "TB-240"
+    FILES_MISSING = "TB-241"
+    FILES_READ = "TB-242"
     # 3xx: tokenizers
     TOKENIZER_NOT_FOUND = "TB-301"
     BAD_TOKENIZER = "TB-302"

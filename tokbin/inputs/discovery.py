@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,8 +11,10 @@ from typing import TYPE_CHECKING, cast
 
 from tokbin.errors import Code, DataError, Issue, bad_argument
 from tokbin.format import file_types, names
-from tokbin.format.plan import InputFile
+from tokbin.format.plan import InputFile, Plan
 from tokbin.format.settings import Settings
+from tokbin.inputs import catalogs, folder_checks
+from tokbin.inputs.listing import Listing, is_hidden, listing_of, matcher, matches_pattern, some
 from tokbin.inputs.reader import FilePart, read_part
 from tokbin.storage import Entry, Location, PathLike, concurrently, locate
 
@@ -27,7 +28,10 @@ _UNMATCHED = "not matching --pattern"
 # These reasons are warnings, since the user probably meant the files to be read.
 _INSIDE_TARGET = "inside the target"
 _MAYBE_DATA = "of no known type, though they may be data"
-_MAGIC = re.compile(r"[*?\[]")
+_UNFINISHED = "of unfinished downloads, whose data is missing or cut short"
+
+_UNKNOWN, _HIDDEN, _ABOUT, _TWICE = "of no known type", "hidden", "about the data", "named twice"
+_AS_BEFORE = "the build that tokbin 0.2.0 began keeps its files, unless --overwrite starts anew"
 
 _NOTES = re.compile(
     r"(^|/)(([^/]*[._-])?readme([._-][a-z]{2})?|licen[cs]e|notice|citation|copying|changelog|requirements"
@@ -45,11 +49,6 @@ _METADATA = re.compile(
 )
 _LARGEST_METADATA = 16 << 20
 _DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
-
-# A folder's whole name, or the word of a file's name that comes before its number or extension.
-_SPLIT = r"(?:^|/)(?:{0})/|(?:^|[/._-])(?:{0})(?:[._-]?\d[^/]*|(?:\.\w+)+)$"
-_TRAIN, _HELD_OUT = (re.compile(_SPLIT.format(words)) for words in ("train", "test|val|valid|validation|dev"))
-
 
 @dataclass
 class Inputs:
@@ -69,10 +68,12 @@ def discover(
     settings: Settings,
     target: Location | None,
     commits: Mapping[str, str] | None = None,
+    earlier: Sequence[Plan] = (),
 ) -> Inputs:
     """Inputs keep the order given, and the files of each are sorted by path.
 
-    A branch on the Hub is read at the commit that `commits` has for it, or else at its latest.
+    A branch on the Hub is read at the commit that `commits` has for it, or else at its latest. An input of
+    the `earlier` plans, which 0.2.0 made, keeps the files that it gave then.
     """
     if settings.format not in (None, *file_types.FORMATS.values()):
         raise bad_argument(
@@ -84,44 +85,121 @@ def discover(
     roots: dict[str, int] = {}
     inside_target = f"{target.resolved()}/" if target else None
     wanted = matches_pattern(settings.pattern) if settings.pattern else None
+    by_format: dict[str, list[str]] = defaultdict(list)
+    records: list[str] = []  # the paths of the files that hold many documents
+    asked: list[tuple[str, Callable[[str], bool]]] = []
 
     pinned = [hub.pinned(inputs.commits) if (hub := on_hub(path)) else path for path in paths]
     for path, listing in zip(paths, concurrently(listing_of, pinned), strict=True):
-        root = str(listing.root)
-        found_any = False
-        visible = [] if listing.is_file else [each for each in listing.entries if not _is_hidden(each.name)]
-        metadata = _metadata_among(listing.root, visible, settings)
+        root, given = str(listing.root), str(on_hub(path) or listing.given)
+        folder, entries = f"{root.rstrip('/')}/", []
         for entry in sorted(listing.entries):
-            real_path = entry.real_path or f"{root.rstrip('/')}/{entry.name}"
+            real_path = entry.real_path or folder + entry.name
             if inside_target is None or not real_path.startswith(inside_target):
-                reason = None if listing.is_file else _reason_to_leave_out(entry, wanted, settings, metadata)
-            elif _OWN_FILE.match(real_path, len(inside_target)):
+                entries.append(entry)
+            elif not _OWN_FILE.match(real_path, len(inside_target)):
+                left_out[_INSIDE_TARGET].append(entry.name)
+        held = {file.name for plan in earlier if given in plan.inputs for file in plan.files}
+        reasons = {} if listing.is_file else _sift(listing, entries, settings, held, inputs.issues)
+        if len(reasons) == len(entries):
+            raise _no_input(path, listing, reasons)
+
+        texts, n_records = [], len(records)
+        for entry in entries:
+            name, real_path = entry.name, entry.real_path or folder + entry.name
+            if reason := reasons.get(name) or (_TWICE if real_path in seen else None):
+                left_out[reason].append(name)
                 continue
-            else:
-                reason = _INSIDE_TARGET
-            if reason is None:
-                found_any = True
-                _check_format(real_path, entry.name, settings)
-                reason = "named twice" if real_path in seen else None
-            if reason:
-                left_out[reason].append(entry.name)
-            else:
-                seen.add(real_path)
-                number = roots.setdefault(root, len(roots))
-                inputs.files.append(InputFile(number, entry.name, entry.size, entry.version))
-        if not found_any:
-            raise _no_input(path, listing)
-        inputs.given.append(str(on_hub(path) or listing.given))
+            seen.add(real_path)
+            inputs.files.append(InputFile(roots.setdefault(root, len(roots)), name, entry.size, entry.version))
+            kind = file_types.format_of(name, settings) or _archive_or_refuse(real_path, name)
+            by_format[kind].append(name)
+            if kind == "text" and settings.separator is None and "-of-" not in name:
+                texts.append(name)
+            elif not listing.is_file:
+                records.append(folder + name)
+        if not (listing.is_file or listing.glob or wanted):
+            inputs.issues += folder_checks.stray_texts(listing.root, texts, len(records) > n_records)
+        if not listing.is_file:
+            asked.append((folder, matcher(listing.glob or "*")))
+        inputs.given.append(given)
+
+    def is_wanted(path: str) -> bool:
+        below = ((path[len(folder) :], matches) for folder, matches in asked if path.startswith(folder))
+        return any(matches(name) and (not wanted or wanted(name)) for name, matches in below)
 
     inputs.roots, inputs.unmatched = list(roots), left_out.get(_UNMATCHED, [])
     for reason, files in left_out.items():
         message = f"left out {len(files):,} file(s), {reason}: {some(files)}"
-        is_warning = reason in (_INSIDE_TARGET, _MAYBE_DATA)
+        is_warning = reason in (_INSIDE_TARGET, _MAYBE_DATA, _UNFINISHED)
         inputs.issues.append(
             Issue(Code.FILES_LEFT_OUT, "warning" if is_warning else "info", message, len(files))
         )
-    inputs.issues += _warnings(inputs.files, settings)
+    inputs.issues += folder_checks.shard_issues(records, is_wanted)
+    inputs.issues += folder_checks.mixed_files(inputs.files, by_format, settings)
     return inputs
+
+
+def _sift(
+    listing: Listing, entries: list[Entry], settings: Settings, held: set[str], issues: list[Issue]
+) -> dict[str, str]:
+    """The reason for each file of a folder or glob that is left out. `held` is what 0.2.0 took from it."""
+    wanted = matches_pattern(settings.pattern) if settings.pattern else None
+    metadata = _metadata_among(listing.root, [each for each in entries if not is_hidden(each.name)], settings)
+    reasons = {
+        entry.name: reason
+        for entry in entries
+        if (reason := _reason_to_leave_out(entry, wanted, settings, metadata))
+    }
+    by_name_alone = set(reasons)
+    if not wanted:
+        stores = tuple(cache + part for cache in catalogs.hub_caches(listing) for part in ("blobs/", "refs/"))
+        if stores:  # the snapshots link to the blobs
+            reasons |= {entry.name: _ABOUT for entry in entries if entry.name.startswith(stores)}
+        if settings.format:
+            reasons |= {each.name: _UNKNOWN for each in entries if folder_checks.downloaded_as(each.name)}
+        if not held:
+            _choose_archives(listing, entries, reasons, settings)
+    if not (wanted or listing.glob):
+        try:
+            choice = catalogs.choose(listing, [entry.name for entry in entries if entry.name not in reasons])
+        except DataError as error:
+            if not held:
+                raise
+            issues.append(Issue(error.code, "warning", f"{error.what}: {error.why}; {_AS_BEFORE}"))
+        else:
+            reasons |= choice.left_out
+            issues += [] if held else choice.issues
+    if disowned := sorted(held.intersection(reasons) - by_name_alone):
+        message = f"{len(disowned):,} file(s) should be left out, {reasons[disowned[0]]}: {some(disowned)}"
+        issues.append(Issue(Code.UNCLEAR_FOLDER, "warning", f"{message}; {_AS_BEFORE}", len(disowned)))
+        for name in disowned:
+            del reasons[name]
+
+    for name in folder_checks.unfinished_downloads(listing, list(reasons)):
+        if not wanted or wanted(folder_checks.downloaded_as(name) or name):
+            reasons[name] = _UNFINISHED
+    if reasons:
+        unknown = [entry for entry in entries if reasons.get(entry.name) == _UNKNOWN]
+        unknown = [entry for entry in unknown if not folder_checks.downloaded_as(entry.name)]
+        reasons |= dict.fromkeys(folder_checks.data_by_content(listing.root, unknown), _MAYBE_DATA)
+    return reasons
+
+
+def _choose_archives(
+    listing: Listing, entries: list[Entry], reasons: dict[str, str], settings: Settings
+) -> None:
+    """One beside other data has often been unpacked into it, so it is taken only if a glob matches it."""
+    if settings.format:
+        archives = [each.name for each in entries if each.name not in reasons and file_types.is_archive(each.name)]
+    else:
+        unknown = (name for name, reason in reasons.items() if reason in (_UNKNOWN, _MAYBE_DATA))
+        archives = list(filter(file_types.may_be_archive, unknown))
+    reasons |= dict.fromkeys(archives, _MAYBE_DATA)
+    are_alone, glob = len(reasons) == len(entries), listing.glob
+    for name in archives:
+        if are_alone or (glob and ("**" in glob or glob.count("/") == name.count("/"))):
+            del reasons[name]
 
 
 def on_hub(path: PathLike) -> HubPath | None:
@@ -132,100 +210,50 @@ def _reason_to_leave_out(
     entry: Entry, wanted: Callable[[str], bool] | None, settings: Settings, metadata: set[str]
 ) -> str | None:
     name = entry.name
-    if _is_hidden(name):
-        return "hidden"
+    if is_hidden(name):
+        return _HIDDEN
     if wanted and not wanted(name):
         return _UNMATCHED
     if _BOOKKEEPING.search(name) or name in metadata:
-        return "about the data"
+        return _ABOUT
     if wanted:
         return None
     if _DATASETS_CACHE.search(name):
         return "cached by `datasets`"
     if _NOTES.search(name) and file_types.format_of(name) in (None, "text"):
-        return "about the data"
+        return _ABOUT
     if settings.format is None and file_types.format_of(name) is None:
         is_dangling_link = not entry.version
         may_be_data = is_dangling_link or entry.size > 10 << 20 or _PACKED.search(name)
-        return _MAYBE_DATA if may_be_data else "of no known type"
+        return _MAYBE_DATA if may_be_data else _UNKNOWN
     return None
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or "/." in name
-
-
-def _check_format(path: str, name: str, settings: Settings) -> None:
-    if settings.format is None and file_types.format_of(name) is None and not file_types.may_be_archive(name):
+def _archive_or_refuse(path: str, name: str) -> str:
+    if not file_types.may_be_archive(name):
         raise DataError(
             Code.UNKNOWN_FORMAT,
             f"cannot tell the format of {path}",
             f"its name ends in none of {', '.join(file_types.FORMATS)}",
             "say what it is with --format",
         )
+    return "archive"
 
 
-def _no_input(path: PathLike, listing: Listing) -> DataError:
+def _no_input(path: PathLike, listing: Listing, reasons: dict[str, str]) -> DataError:
     why, fix = (
         "nothing there matches, or it does not exist",
         "check --from; quote a glob to keep it from the shell",
     )
     if locate(path).is_pipe():
         why, fix = "it is a pipe, which can be neither split nor resumed", "write the stream to a file first"
+    elif _UNFINISHED in reasons.values():
+        why = f"its downloads are unfinished: {some([name for name in reasons if reasons[name] == _UNFINISHED])}"
+        fix = "finish the download"
     elif listing.entries:
         why = f"all of its files were left out: {some(sorted(entry.name for entry in listing.entries))}"
         fix = f"tokbin looks for {', '.join(file_types.FORMATS)}; choose others with --pattern and --format"
     return DataError(Code.NO_INPUT, f"no input files in {path}", why, fix)
-
-
-@dataclass(frozen=True)
-class Listing:
-    given: str
-    root: Location
-    entries: list[Entry]
-    is_file: bool = False
-
-
-def listing_of(path: PathLike) -> Listing:
-    """The files that one path stands for, be it a file, a folder or a glob."""
-    location = locate(path)
-    if entry := location.stat():
-        folder = location.parent.resolved()
-        return Listing(str(folder / entry.name), folder, [entry], is_file=True)
-    entries = list(location.walk())  # tried first, since a folder may have brackets in its name
-    if entries or not _MAGIC.search(str(location)):
-        return Listing(str(location.resolved()), location.resolved(), entries)
-
-    parts: list[str] = []
-    while _MAGIC.search(str(location)) and location.parent != location and not any(location.walk()):
-        parts.insert(0, location.name)
-        location = location.parent
-    root, glob = location.resolved(), "/".join(parts)
-    matches = matcher(glob)
-    # As in a shell, a glob may match folders, and then stands for all that they hold.
-    ends_in_file_type = file_types.format_of(glob) is not None or file_types.looks_compressed(glob)
-    depth = len(parts) if ends_in_file_type and "**" not in parts else None
-    entries = [entry for entry in root.walk(_MAGIC.split(glob)[0], depth) if matches(entry.name)]
-    return Listing(str(root / glob), root, entries)
-
-
-def matches_pattern(pattern: str) -> Callable[[str], bool]:
-    """One without a slash is for names at any depth."""
-    return matcher(pattern if "/" in pattern else f"**/{pattern}")
-
-
-def matcher(glob: str) -> Callable[[str], bool]:
-    """Whether a relative path, or a folder above it, matches. `*` stays within a name; `**` spans folders."""
-    steps = [None if part == "**" else re.compile(fnmatch.translate(part)) for part in glob.split("/")]
-
-    def matches(parts: list[str], step: int) -> bool:
-        if step == len(steps):
-            return True
-        if (pattern := steps[step]) is None:
-            return any(matches(parts[skipped:], step + 1) for skipped in range(len(parts)))
-        return bool(parts and pattern.match(parts[0])) and matches(parts[1:], step + 1)
-
-    return lambda name: matches(name.split("/"), 0)
 
 
 def _metadata_among(root: Location, entries: list[Entry], settings: Settings) -> set[str]:
@@ -250,30 +278,3 @@ def _metadata_among(root: Location, entries: list[Entry], settings: Settings) ->
     return metadata if has_data else set()
 
 
-def _warnings(files: list[InputFile], settings: Settings) -> Iterator[Issue]:
-    """What the list of files suggests has gone wrong."""
-    by_format = defaultdict(list)
-    for file in files:
-        by_format[file_types.format_of(file.name, settings)].append(file.name)
-    if len(by_format) > 1:
-        listed = "; ".join(f"{len(names):,} {kind} ({some(names)})" for kind, names in by_format.items())
-        yield Issue(Code.MIXED_FILES, "info", f"reading files of several formats: {listed}")
-
-    # An empty text file is an empty record, and is counted as one.
-    if empty := [
-        file.name for file in files if not (file.size or file_types.is_one_document(file.name, settings))
-    ]:
-        message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {some(empty)}"
-        yield Issue(Code.EMPTY_FILES, "warning", message, len(empty))
-
-    training = {file.root for file in files if "train" in file.name and _TRAIN.search(file.name)}
-    if held_out := [file.name for file in files if file.root in training and _HELD_OUT.search(file.name)]:
-        message = (
-            f"{len(held_out):,} file(s) seem to be held out ({some(held_out)}), but are read with the "
-            "training files; choose with --pattern, or name each part in a --from of its own"
-        )
-        yield Issue(Code.MIXED_FILES, "warning", message, len(held_out))
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")

@@ -17,7 +17,8 @@ from tokbin.format.manifest import LONE_SURROGATE
 from tokbin.format.settings import Settings
 from tokbin.format.skips import Fault, explain
 from tokbin.inputs import reader
-from tokbin.inputs.discovery import discover, matches_pattern, some
+from tokbin.inputs.discovery import discover
+from tokbin.inputs.listing import matches_pattern, some
 from tokbin.inputs.reader import INVALID_UTF8, FilePart, Records, read_part
 from tokbin.native.strings import Strings, to_utf8
 from tokbin.storage import PathLike

@@ -47,7 +47,7 @@ with needs_extra("build", "building a source"):
     from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
     from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build
     from tokbin.write.encoding import SampleCheck, UnitEncoder
-    from tokbin.write.estimate import Estimate, estimate
+    from tokbin.write.estimate import Estimate, estimate, what_is_read
     from tokbin.write.input_check import InputCheck, count_unchanged
     from tokbin.write.planning import Request, plan_build, stored_tokenizer
     from tokbin.write.reading import UnitReader
@@ -149,7 +149,7 @@ def build(
         (plan, is_published, abandoned, issues), loaded = plan_build(existing, request, reporter)
         if is_published or not loaded:
             return _unchanged(existing, plan, reporter)
-        reporter.note(*loaded.issues, *issues)
+        reporter.note(*what_is_read(plan), *loaded.issues, *issues)
         reporter.check_strict()
 
         if plan.appends and not append:

@@ -1,14 +1,17 @@
-"""What a build would take, from a trial on the start of a few units."""
+"""What a build will read, and what it would take, from a trial on the start of a few units."""
 
 from __future__ import annotations
 
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tokbin.errors import Issue
+from tokbin.errors import Code, Issue
+from tokbin.format import file_types
 from tokbin.format.plan import Plan
 from tokbin.format.skips import Skip
 from tokbin.tokenizer.loaded import Encoder
@@ -17,6 +20,7 @@ from tokbin.write.reading import UnitFiles, UnitReader, nothing_usable
 UNITS_TRIED = 8
 BYTES_TRIED = 4 << 20  # of text, in each
 SECONDS_TRIED = 1.0
+FOLDERS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Estimate:
         estimated_bytes: The size of the shards.
         estimated_seconds: Reading and encoding at this machine's speed, without start-up or writing.
         issues: The remarks and warnings of planning.
+        folders: What will be read, as `{folder: {format: (files, bytes)}}`. Archives count as `"archive"`.
 
     Example:
         >>> tokbin.build("corpus/more", "data/prose", "tokenizer.json", dry_run=True).n_files
@@ -48,6 +53,57 @@ class Estimate:
     estimated_bytes: int
     estimated_seconds: float
     issues: tuple[Issue, ...]
+    folders: dict[str, dict[str, tuple[int, int]]] = field(default_factory=dict, compare=False)
+
+
+def files_by_folder(plan: Plan) -> dict[str, dict[str, tuple[int, int]]]:
+    sizes = defaultdict(list)
+    for root, name, size, _ in plan.files:
+        kind = None if file_types.is_archive(name) else file_types.format_of(name, plan.settings)
+        sizes[root, name.rpartition("/")[0], kind or "archive"].append(size)
+    folders: dict[str, dict[str, tuple[int, int]]] = {}
+    for (root, folder, kind), each in sizes.items():
+        formats = folders.setdefault(f"{plan.roots[root].rstrip('/')}/{folder}".removesuffix("/"), {})
+        count, size = formats.get(kind, (0, 0))
+        formats[kind] = count + len(each), size + sum(each)
+    return folders
+
+
+def what_is_read(plan: Plan) -> list[Issue]:
+    """A remark for each folder. Many are joined under their parents, and at last all but the largest."""
+    folders = files_by_folder(plan)
+    roots = {root.rstrip("/") for root in plan.roots}
+
+    def joined(label_of: Callable[[str], str]) -> dict[str, dict[str, tuple[int, int]]]:
+        groups: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+        for folder, formats in folders.items():
+            group = groups[label_of(folder)]
+            for kind, (count, size) in formats.items():
+                before = group.get(kind, (0, 0))
+                group[kind] = before[0] + count, before[1] + size
+        return groups
+
+    def top(folder: str) -> str:
+        """The folder directly in an input that this one lies in."""
+        below = folder
+        while folder not in roots and "/" in folder:
+            below, folder = folder, folder.rpartition("/")[0]
+        return below
+
+    if len(folders) > FOLDERS_SHOWN:
+        folders = joined(top)
+    if len(folders) > FOLDERS_SHOWN:
+        by_size = sorted(folders, key=lambda folder: -sum(size for _, size in folders[folder].values()))
+        shown = set(by_size[: FOLDERS_SHOWN - 1])
+        rest = f"{len(folders) - len(shown):,} other folders"
+        folders = joined(lambda folder: folder if folder in shown else rest)
+        folders[rest] = folders.pop(rest)
+    issues = []
+    for folder, formats in folders.items():
+        parts = (f"{count:,} {kind} file(s), {size:,} bytes" for kind, (count, size) in formats.items())
+        total = sum(count for count, _ in formats.values())
+        issues.append(Issue(Code.FILES_READ, "info", f"reading {folder}: {'; '.join(parts)}", total))
+    return issues
 
 
 def estimate(plan: Plan, reader: UnitReader, encoder: Encoder, workers: int, issues: list[Issue]) -> Estimate:
@@ -83,4 +139,5 @@ def estimate(plan: Plan, reader: UnitReader, encoder: Encoder, workers: int, iss
         estimated_bytes=round(tokens * plan.vocabulary.width + docs * 8),
         estimated_seconds=float(seconds * share_of_busiest),
         issues=tuple(issues),
+        folders=files_by_folder(plan),
     )

@@ -97,7 +97,7 @@ def test_what_tools_leave_beside_the_data_is_left_out(tmp_path, listed, settings
     data = ["_a.JSON", "c4-train.00000-of-01024.json.gz", "real-estate.json"]
     inputs = listed(dict.fromkeys(beside + data, b"x"), **settings)
     assert [file.name for file in inputs.files] == data
-    assert sum(issue.count for issue in inputs.issues) == len(beside)
+    assert sum(issue.count for issue in inputs.issues if issue.code == Code.FILES_LEFT_OUT) == len(beside)
     assert len(discover([tmp_path / "state.json"], Settings(**settings), None).files) == 1
 
 

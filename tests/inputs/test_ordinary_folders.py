@@ -110,7 +110,9 @@ def warnings_of(found):
         (DATA | iceberg(1), [A]),
         (saved("", [A], [B, C]) | saved("", [A, C]), [A, C]),
         (
-            saved("a/", [B], [C]) | saved("a/", [A]) | saved("b/", [C])
+            saved("a/", [B], [C])
+            | saved("a/", [A])
+            | saved("b/", [C])
             | {"dataset_dict.json": b'{"splits": ["a"]}'},
             [A],
         ),
@@ -150,7 +152,10 @@ def test_the_default_config_is_read_with_a_warning(listed):
         (SNAPSHOTS, f"snapshots/{OLD}"),
         (DELTA | commit(3), "lacks commits"),
         (DELTA | {f"_delta_log/{2:020}.json": b'{"add": {"pa'}, "damaged"),
-        (DELTA | {f"_delta_log/{2:020}.json": b'{"add": {"path": "a", "deletionVector": {"x": 1}}}'}, "deleted"),
+        (
+            DELTA | {f"_delta_log/{2:020}.json": b'{"add": {"path": "a", "deletionVector": {"x": 1}}}'},
+            "deleted",
+        ),
         (PARTS | iceberg(1), "Iceberg"),
         (HUDI | {".hoodie/400.deltacommit": b""}, "Hudi"),
     ],
@@ -219,7 +224,7 @@ def test_a_build_by_0_2_keeps_its_files(build, tmp_path, tiny, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("tokbin.format.plan.READER_VERSION", 3)
         build(PARTS)
-    again = build(DELTA)
+    again = build({name: data for name, data in DELTA.items() if name not in PARTS})
     assert not again.changed
     assert "part-0.parquet" in warnings_of(again)[0].message
     build({}, overwrite=True)

@@ -131,7 +131,7 @@ class _Folder:
                 raise self.unclear(prefix, f"it is a table of {kind}, and {why}", fix) from None
             if live is not None:
                 self.keep_only(prefix, among, live, f"the {kind} log")
-                self.leave_out(self.below(prefix + mark), "about the data")
+                self.leave_out((prefix + mark + name for name in log), "about the data")
 
     def follow_saved_datasets(self) -> None:
         """`save_to_disk` leaves the files of an earlier save where they are."""
@@ -194,7 +194,7 @@ def _configs_of(card: bytes) -> list[_Config]:
     if not header or b"configs" not in header[1]:
         return []
     with needs_extra("build", "reading a dataset card"):
-        import yaml
+        import yaml  # type: ignore[import-untyped]
 
     configs = []
     with suppress(yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):  # nor can the Hub

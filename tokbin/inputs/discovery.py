@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
@@ -49,6 +49,7 @@ _METADATA = re.compile(
 )
 _LARGEST_METADATA = 16 << 20
 _DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
+
 
 @dataclass
 class Inputs:
@@ -101,7 +102,7 @@ def discover(
                 left_out[_INSIDE_TARGET].append(entry.name)
         held = {file.name for plan in earlier if given in plan.inputs for file in plan.files}
         reasons = {} if listing.is_file else _sift(listing, entries, settings, held, inputs.issues)
-        if len(reasons) == len(entries):
+        if all(entry.name in reasons for entry in entries):
             raise _no_input(path, listing, reasons)
 
         texts, n_records = [], len(records)
@@ -111,10 +112,12 @@ def discover(
                 left_out[reason].append(name)
                 continue
             seen.add(real_path)
-            inputs.files.append(InputFile(roots.setdefault(root, len(roots)), name, entry.size, entry.version))
+            inputs.files.append(
+                InputFile(roots.setdefault(root, len(roots)), name, entry.size, entry.version)
+            )
             kind = file_types.format_of(name, settings) or _archive_or_refuse(real_path, name)
             by_format[kind].append(name)
-            if kind == "text" and settings.separator is None and "-of-" not in name:
+            if kind == "text" and settings.separator is None and not folder_checks.is_shard(name):
                 texts.append(name)
             elif not listing.is_file:
                 records.append(folder + name)
@@ -129,7 +132,7 @@ def discover(
         return any(matches(name) and (not wanted or wanted(name)) for name, matches in below)
 
     inputs.roots, inputs.unmatched = list(roots), left_out.get(_UNMATCHED, [])
-    for reason, files in left_out.items():
+    for reason, files in sorted(left_out.items(), key=lambda item: item[0] == _INSIDE_TARGET):
         message = f"left out {len(files):,} file(s), {reason}: {some(files)}"
         is_warning = reason in (_INSIDE_TARGET, _MAYBE_DATA, _UNFINISHED)
         inputs.issues.append(
@@ -191,7 +194,9 @@ def _choose_archives(
 ) -> None:
     """One beside other data has often been unpacked into it, so it is taken only if a glob matches it."""
     if settings.format:
-        archives = [each.name for each in entries if each.name not in reasons and file_types.is_archive(each.name)]
+        archives = [
+            each.name for each in entries if each.name not in reasons and file_types.is_archive(each.name)
+        ]
     else:
         unknown = (name for name, reason in reasons.items() if reason in (_UNKNOWN, _MAYBE_DATA))
         archives = list(filter(file_types.may_be_archive, unknown))
@@ -248,8 +253,8 @@ def _no_input(path: PathLike, listing: Listing, reasons: dict[str, str]) -> Data
     if locate(path).is_pipe():
         why, fix = "it is a pipe, which can be neither split nor resumed", "write the stream to a file first"
     elif _UNFINISHED in reasons.values():
-        why = f"its downloads are unfinished: {some([name for name in reasons if reasons[name] == _UNFINISHED])}"
-        fix = "finish the download"
+        partial = [name for name, reason in reasons.items() if reason == _UNFINISHED]
+        why, fix = f"its downloads are unfinished: {some(partial)}", "finish the download"
     elif listing.entries:
         why = f"all of its files were left out: {some(sorted(entry.name for entry in listing.entries))}"
         fix = f"tokbin looks for {', '.join(file_types.FORMATS)}; choose others with --pattern and --format"
@@ -276,5 +281,3 @@ def _metadata_among(root: Location, entries: list[Entry], settings: Settings) ->
         file_types.format_of(entry.name, settings) and entry.name not in metadata for entry in entries
     )
     return metadata if has_data else set()
-
-

@@ -78,7 +78,9 @@ def data_by_content(root: Location, entries: list[Entry]) -> list[str]:
     for entry in sorted(entries, key=lambda entry: -entry.size):
         if entry.size:
             kinds[posixpath.splitext(entry.name)[1]].append(entry)
-    ranked = sorted((rank, -each.size, each.name) for kind in kinds.values() for rank, each in enumerate(kind))
+    ranked = sorted(
+        (rank, -each.size, each.name) for kind in kinds.values() for rank, each in enumerate(kind)
+    )
     tried = [name for *_, name in ranked[:MOST_PEEKS]]
     return [name for name, head in _heads(root, tried) if _DATA.match(head)]
 
@@ -116,6 +118,10 @@ def _is_list(head: bytes) -> bool:
     return are_ids or sum(bool(_ITEM.fullmatch(line)) for line in lines) > 0.8 * len(lines)
 
 
+def is_shard(name: str) -> bool:
+    return "of" in name and bool(_OF.fullmatch(name))
+
+
 def shard_issues(paths: list[str], is_wanted: Callable[[str], bool]) -> Iterator[Issue]:
     """Gaps and stale sets among numbered files. `is_wanted` says whether an absent one was asked for."""
     sets: dict[tuple[str, int], dict[int, re.Match[str]]] = defaultdict(dict)
@@ -123,10 +129,12 @@ def shard_issues(paths: list[str], is_wanted: Callable[[str], bool]) -> Iterator
     for path in paths:
         if "of" in path and (match := _OF.fullmatch(path)):
             sets[match[1], int(match[4])][int(match[2])] = match
-        elif match := _NUMBERED.fullmatch(path):
+        # A plain .json file is often one document, numbered by its id.
+        elif not path.endswith(".json") and (match := _NUMBERED.fullmatch(path)):
             runs[match[1], len(match[2]), match[3]].add(int(match[2]))
 
-    totals, spread = defaultdict(list), defaultdict(list)
+    totals = defaultdict(list)
+    spread: dict[tuple[str, int], list[int]] = defaultdict(list)
     for (stem, total), shards in sets.items():
         totals[stem].append(min(shards.items())[1][0])
         spread[posixpath.basename(stem), total] += shards

@@ -225,9 +225,10 @@ def _reason_to_leave_out(
         return None
     if _DATASETS_CACHE.search(name):
         return "cached by `datasets`"
-    if _NOTES.search(name) and file_types.format_of(name) in (None, "text"):
+    kind = file_types.format_of(name)
+    if kind in (None, "text") and _NOTES.search(name):
         return _ABOUT
-    if settings.format is None and file_types.format_of(name) is None:
+    if settings.format is None and kind is None:
         is_dangling_link = not entry.version
         may_be_data = is_dangling_link or entry.size > 10 << 20 or _PACKED.search(name)
         return _MAYBE_DATA if may_be_data else _UNKNOWN
@@ -263,9 +264,8 @@ def _no_input(path: PathLike, listing: Listing, reasons: dict[str, str]) -> Data
 
 def _metadata_among(root: Location, entries: list[Entry], settings: Settings) -> set[str]:
     """A name only makes a file suspect, since data may be called high_school_statistics.json."""
-    suspects = [
-        entry for entry in entries if entry.size <= _LARGEST_METADATA and _METADATA.search(entry.name)
-    ]
+    small = (each for each in entries if each.size <= _LARGEST_METADATA and each.name[-5:].lower() == ".json")
+    suspects = [entry for entry in small if _METADATA.search(entry.name)]
 
     def holds_text(entry: Entry) -> bool:
         part = FilePart(root / entry.name, entry.size, entry.version, 0, entry.size)

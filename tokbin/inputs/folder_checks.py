@@ -39,7 +39,7 @@ _SIDE_TEXT = re.compile(
     r"|notes?|todo|info|about|description|authors|contributors|credits|terms([_-]of[_-]use)?|version)\.te?xt$",
     re.IGNORECASE,
 )
-_OF = re.compile(r"(.*?)(?<!\d)(\d{1,7})([-_]of[-_])(\d{1,7})(?!\d)([^/]*)")
+_OF = re.compile(r"(.*\D|)(\d{1,7})([-_]of[-_])(\d{1,7})(?!\d)([^/]*)")
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,7})(\.[A-Za-z.]+2?)")
 _DATE = re.compile(r"(19|20)\d\d[-_./](\d\d[-_./])?$")
 

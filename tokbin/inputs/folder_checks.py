@@ -46,6 +46,7 @@ _DATE = re.compile(r"(19|20)\d\d[-_./](\d\d[-_./])?$")
 # A folder's whole name or a partition's value, or the word of a file's name before its number or extension.
 _SPLIT = r"(?:^|[/=])(?:{0})/|(?:^|[/._-])(?:{0})(?:[._-]?\d[^/]*|(?:\.\w+)+)$"
 _TRAIN, _HELD_OUT = (re.compile(_SPLIT.format(words)) for words in ("train", "test|val|valid|validation|dev"))
+_HELD_OUT_WORD = re.compile("test|val|dev")  # much quicker to rule out
 
 
 def downloaded_as(name: str) -> str | None:
@@ -188,8 +189,12 @@ def mixed_files(
         message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {some(empty)}"
         yield Issue(Code.EMPTY_FILES, "warning", message, len(empty))
 
-    training = {file.root for file in files if "train" in file.name and _TRAIN.search(file.name)}
-    if held_out := [file.name for file in files if file.root in training and _HELD_OUT.search(file.name)]:
+    training = set()
+    for file in files:
+        if file.root not in training and "train" in file.name and _TRAIN.search(file.name):
+            training.add(file.root)
+    suspects = (file.name for file in files if file.root in training and _HELD_OUT_WORD.search(file.name))
+    if held_out := list(filter(_HELD_OUT.search, suspects)):
         message = (
             f"{len(held_out):,} file(s) seem to be held out ({some(held_out)}), but are read with the "
             "training files; choose with --pattern, or name each part in a --from of its own"

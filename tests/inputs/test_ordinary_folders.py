@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import lzma
 import tarfile
 
 import pyarrow as pa
@@ -119,7 +118,7 @@ def warnings_of(found):
         (SNAPSHOTS | {"refs/main": NEW.encode(), "blobs/0a1b": parquet(A)}, [A]),
         (CONFIGS | card(all="'**.parquet'", sample="sample/*/*"), [A, B, A]),
         (DATA | card(en="[{split: train, path: data/*}]", de="de/*"), [A]),
-        ({"urlsf_subset00-1_data.xz": lzma.compress(tar(a=A, b=B)), "README.md": b"Hello"}, [A, B]),
+        ({"urlsf_subset00-1_data.xz": tar(a=A, b=B), "README.md": b"Hello"}, [A, B]),
     ],
     ids="delta checkpoint after-checkpoint hudi iceberg saved dict cache all one-config archive".split(),
 )

@@ -27,6 +27,7 @@ from tokbin.format.settings import Settings
 from tokbin.format.skips import Member
 from tokbin.inputs import discovery
 from tokbin.inputs.content import HEAD_BYTES, check_head
+from tokbin.inputs.listing import matches_pattern
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart, Records, read_part
 from tokbin.inputs.small_files import SMALL_BYTES, File, read_files
 from tokbin.inputs.streams import CHUNK_BYTES, damage_explained, decompressed, stream_of
@@ -69,7 +70,7 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
     def files() -> Iterator[File]:
         nonlocal n_members
         left_out, takes_any = list[str](), False
-        pattern = settings.pattern and discovery.matches_pattern(settings.pattern)
+        pattern = settings.pattern and matches_pattern(settings.pattern)
         # A pattern that chose the archive does not choose among its members.
         wanted = None if pattern and pattern(part.name or part.location.name) else pattern
         for n_members, entry in enumerate(_entries(stored, part, part, "", 1), 1):

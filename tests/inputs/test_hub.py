@@ -124,8 +124,7 @@ def test_a_newer_commit_matters_only_by_its_files(hub, out, tiny, texts):
     build(append=True)
     assert documents(out) == expected_ids(tiny, [*texts, "new"])
     hub.commit({"data/0.jsonl": None, "data/1.jsonl": lines(["new"])})
-    with fails(ResumeError, Code.CANNOT_APPEND, "1.jsonl seems to be", "0.jsonl"):
-        build(append=True)
+    assert not build(append=True).changed
     hub.commit({"data/0.jsonl": lines(["NEW"]), "data/1.jsonl": None})
     with fails(ResumeError, Code.CANNOT_APPEND, "0.jsonl has changed"):
         build(append=True)

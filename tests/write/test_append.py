@@ -56,6 +56,9 @@ def test_append_knows_files_of_one_document(tmp_path, texts, tiny):
     assert tokbin.build(out, tmp_path / "new", append=True).stats.n_docs == 5
     with fails(ResumeError, Code.CANNOT_APPEND, "joined.jsonl opens with"):
         tokbin.build(out, write_jsonl(tmp_path / "joined.jsonl", texts), append=True)
+    tokbin.build(tmp_path / "joined", tmp_path / "joined.jsonl", tiny, keep_crlf=True)
+    with fails(ResumeError, Code.CANNOT_APPEND, "0.txt and other files"):
+        tokbin.build(tmp_path / "joined", tmp_path / "new", append=True)
 
 
 @pytest.mark.parametrize(("name", "named"), [("a.jsonl", "has changed"), ("z.jsonl.gz", "opens with")])

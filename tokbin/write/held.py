@@ -74,6 +74,14 @@ class HeldFiles:
                     "leave it out, and give any new documents in a file of their own",
                 )
             new.append(file)
+        alone = {openings[file][0]: file for file in new if len(openings[file]) == 1}
+        for held, opening in self._held_openings.items():
+            if len(set(opening)) > 1 and alone.keys() >= set(opening):  # as from an archive, unpacked
+                raise _refusal(
+                    f"{self._path(alone[opening[0]])} and other files are the first documents of "
+                    f"{self._held_path(held)}, which the source holds",
+                    "leave out the files that came from it",
+                )
         if passed:
             file, twin = passed[0]
             message = (

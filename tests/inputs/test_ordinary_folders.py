@@ -226,7 +226,11 @@ def test_a_build_by_0_2_keeps_its_files(build, tmp_path, tiny, monkeypatch):
     again = build({name: data for name, data in DELTA.items() if name not in PARTS})
     assert not again.changed
     assert "part-0.parquet" in warnings_of(again)[0].message
-    build({}, overwrite=True)
+    next((tmp_path / "out").glob("*/*.bin")).unlink()
+    (tmp_path / "in").rename(tmp_path / "moved")
+    tokbin.repair_source(tmp_path / "out", inputs=tmp_path / "moved")
+    assert documents(tmp_path / "out") == expected_ids(tiny, [A, A, B])
+    build(DELTA, overwrite=True)
     assert documents(tmp_path / "out") == expected_ids(tiny, [A])
 
 

@@ -100,7 +100,7 @@ def repair_source(
             ) from None
         plan.check_known(source / build.name)
         files = _repair_tokenizer(source / build.name, plan, tokenizer)
-        found = discover(given, plan.settings, source, None) if given and plan.files else None
+        found = discover(given, plan.settings, source, None, [plan]) if given and plan.files else None
         execution.run(job := RepairJob(source, build, plan, found), reporter)
         repaired += [f"{build.name}/{name}" for name in sorted(files + job.repaired)]
     return RepairResult(source.public, repaired)

@@ -73,8 +73,8 @@ def discover(
 ) -> Inputs:
     """Inputs keep the order given, and the files of each are sorted by path.
 
-    A branch on the Hub is read at the commit that `commits` has for it, or else at its latest. An input of
-    the `earlier` plans, which 0.2.0 made, keeps the files that it gave then.
+    A branch on the Hub is read at the commit that `commits` has for it, or else at its latest. Files that
+    0.2.0 took for one of the `earlier` plans are taken again, wherever their folder now is.
     """
     if settings.format not in (None, *file_types.FORMATS.values()):
         raise bad_argument(
@@ -90,6 +90,8 @@ def discover(
     records: list[str] = []  # the paths of the files that hold many documents
     asked: list[tuple[str, Callable[[str], bool]]] = []
 
+    taken = {(file.name, file.size) for plan in earlier if plan.reader < 4 for file in plan.files}
+
     pinned = [hub.pinned(inputs.commits) if (hub := on_hub(path)) else path for path in paths]
     for path, listing in zip(paths, concurrently(listing_of, pinned), strict=True):
         root, given = str(listing.root), str(on_hub(path) or listing.given)
@@ -100,7 +102,7 @@ def discover(
                 entries.append(entry)
             elif not _OWN_FILE.match(real_path, len(inside_target)):
                 left_out[_INSIDE_TARGET].append(entry.name)
-        held = {file.name for plan in earlier if given in plan.inputs for file in plan.files}
+        held = {entry.name for entry in entries if (entry.name, entry.size) in taken} if taken else set()
         reasons = {} if listing.is_file else _sift(listing, entries, settings, held, inputs.issues)
         if all(entry.name in reasons for entry in entries):
             raise _no_input(path, listing, reasons)

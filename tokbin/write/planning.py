@@ -83,7 +83,7 @@ def plan_build(
         raise bad_argument("--tokenizer", None, "a tokenizer.json, its folder or a Hub id")
 
     commits = _pinned_commits(target, inputs, settings, reporter)
-    found = discover(inputs, settings, source, commits, _plans_of_0_2(target, settings.split, request))
+    found = discover(inputs, settings, source, commits, _earlier_plans(target, settings.split, request))
     reporter.note(*found.issues)
     loaded = load_for_build(tokenizer, settings, engine)
 
@@ -153,14 +153,14 @@ def _pinned_commits(
     return None
 
 
-def _plans_of_0_2(target: Target, split: str, request: Request) -> list[Plan]:
-    """Those that this command may go on with, or find finished. That release chose files by name alone."""
+def _earlier_plans(target: Target, split: str, request: Request) -> list[Plan]:
+    """Those that this command may go on with, or find finished."""
     if request.overwrite:
         return []
     plans = [plan for plan in target.unfinished if split in plan.base][:1]
     if not (plans or request.append):
         plans = target.plans_of(split)[:1]
-    return [plan for plan in plans if plan.reader < 4]
+    return plans
 
 
 def _inherited(held: Settings, given: Mapping[str, Any]) -> Settings:

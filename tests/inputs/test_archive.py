@@ -8,10 +8,11 @@ import zipfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import documents, expected_ids, fails, make_texts, shard_hashes, write_bytes
+from support import documents, expected_ids, fails, make_texts, shard_hashes, stop_partway, write_bytes
 
 import tokbin
 from tokbin.errors import Code, DataError
+from tokbin.inputs import reader
 
 
 def lines(*texts):
@@ -136,3 +137,12 @@ def test_repair_goes_on_from_the_middle_of_an_archive(build, tiny):
         path.unlink()
     tokbin.repair_source(result.path)
     assert shard_hashes(result.path) == before
+
+
+def test_a_stopped_build_resumes_within_an_archive(tmp_path, tiny, monkeypatch):
+    monkeypatch.setattr(reader, "BATCH_BYTES", 2000)
+    path = write_bytes(tmp_path / "a.tar", tar({f"{n}.jsonl": lines(*make_texts(9, n)) for n in range(300)}))
+    tokbin.build(tmp_path / "whole", path, tiny, shard_size="30K")
+    stop_partway(out := tmp_path / "out", path, tiny, shard_size="30K")
+    assert Code.RESUMED in [issue.code for issue in tokbin.build(out, resume=True).issues]
+    assert shard_hashes(out) == shard_hashes(tmp_path / "whole")

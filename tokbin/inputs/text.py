@@ -21,6 +21,7 @@ from tokbin.native.strings import Strings
 
 _SEARCH_BYTES = 1 << 16
 _MANY_BLANKS = 1024
+_BLANKS = (b"\n\n", b"\r\n", b"\n\r")
 
 
 def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Records]:
@@ -110,25 +111,28 @@ def _owned_chunks(stream: BinaryIO, part: FilePart, separator: bytes, keep_crlf:
     finder = re.compile(b"(?=(%s))" % pattern)
     first = stream.tell()
     if part.start:
-        first = _sure_end(stream, part.start, part.stop, finder, len(separator)) or part.size
+        first = _sure_end(stream, part.start, part.stop, finder, separator) or part.size
     if first >= part.size:
         return
-    last = _sure_end(stream, part.stop, part.size, finder, len(separator)) or part.size
+    last = _sure_end(stream, part.stop, part.size, finder, separator) or part.size
     stream.seek(first)
     while chunk := stream.read(max(min(reader.BATCH_BYTES, last - stream.tell()), 0)):
         yield chunk
 
 
-def _sure_end(stream: BinaryIO, start: int, stop: int, finder: re.Pattern[bytes], size: int) -> int | None:
+def _sure_end(stream: BinaryIO, start: int, stop: int, finder: re.Pattern[bytes], separator: bytes) -> int | None:
     """The end of the first separator that starts in start to stop, and that no earlier one overlaps.
 
     Of three newlines, only the first two are sure to be a blank line to someone reading from the top.
     """
-    margin = 2 * size  # as long as a separator can be with CRLF
+    margin = 2 * len(separator)  # as long as a separator can be with CRLF
+    overlaps_itself = len(separator) > 1 and not separator.strip(b"\n")
     for at in range(start, stop, _SEARCH_BYTES):
         before = max(at - margin, 0)
         stream.seek(before)
         window, reach = stream.read(at - before + _SEARCH_BYTES + margin), 0
+        if overlaps_itself and at >= margin and window[:2] in _BLANKS and window[2:] == window[:-2]:
+            continue  # only line ends, where each separator overlaps the last
         for found in finder.finditer(window):
             if reach <= found.start() and at <= before + found.start() < min(at + _SEARCH_BYTES, stop):
                 return before + found.end(1)

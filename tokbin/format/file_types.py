@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 
 from tokbin.format.settings import Settings
 
@@ -25,6 +26,23 @@ FORMATS = {
 }
 COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", *(".tar" + end for end in COMPRESSED))
+
+# Names of files that are not data, in a folder or an archive.
+NOTES = re.compile(
+    r"(^|/)(([^/]*[._-])?readme([._-][a-z]{2})?|licen[cs]e|notice|citation|copying|changelog|requirements"
+    r"|(md5|sha\d+|check)sums?)(\.[a-z]+)?$",
+    re.IGNORECASE,
+)
+BOOKKEEPING = re.compile(
+    r"(^|/)(_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$|(_temporary|_delta_log|__MACOSX)/)"
+    r"|\.crc$|\.checkpoint/[0-9a-f]{16}/"
+)
+METADATA = re.compile(
+    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix|training|tokenizer(_config)?"
+    r"|([^/]*[._-])?(meta|metadata|infos?|stats|statistics|manifest|schema))\.json$",
+    re.IGNORECASE,
+)
+DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
 
 # In an archive, a place is its member's number, from 1, times this, plus the place in that member.
 MEMBER_PLACES = 1 << 36

@@ -25,9 +25,8 @@ from tokbin.format.file_types import MEMBER_PLACES
 from tokbin.format.manifest import MEMBER_LEFT_OUT, MEMBER_MAY_BE_DATA, MEMBER_REPEATED
 from tokbin.format.settings import Settings
 from tokbin.format.skips import Member
-from tokbin.inputs import discovery
 from tokbin.inputs.content import HEAD_BYTES, check_head
-from tokbin.inputs.listing import matches_pattern
+from tokbin.inputs.listing import is_hidden, matches_pattern
 from tokbin.inputs.reader import FETCH_AGAIN, FilePart, Records, read_part
 from tokbin.inputs.small_files import SMALL_BYTES, File, read_files
 from tokbin.inputs.streams import CHUNK_BYTES, damage_explained, decompressed, stream_of
@@ -128,10 +127,10 @@ def _part_of(entry: _Entry, archive: FilePart) -> FilePart:
 def _reason_to_leave_out(entry: _Entry, is_named: bool, settings: Settings) -> str:
     """As for the files of a folder."""
     name, kind = entry.name, file_types.format_of(entry.name)
-    is_note = discovery._NOTES.search(name) and kind in (None, "text")
-    if "/." in f"/{name}" or discovery._BOOKKEEPING.search(name):
+    is_note = file_types.NOTES.search(name) and kind in (None, "text")
+    if is_hidden(name) or file_types.BOOKKEEPING.search(name):
         return MEMBER_LEFT_OUT
-    if not is_named and (is_note or discovery._DATASETS_CACHE.search(name)):
+    if not is_named and (is_note or file_types.DATASETS_CACHE.search(name)):
         return MEMBER_LEFT_OUT
     if kind or settings.format:
         return "" if entry.stream else MEMBER_MAY_BE_DATA
@@ -151,7 +150,7 @@ def _made_ready(member: FilePart, settings: Settings) -> FilePart:
 
 def _is_metadata(member: FilePart, settings: Settings) -> bool:
     """A name only makes it suspect."""
-    if member.stored is None or not discovery._METADATA.search(member.name):
+    if member.stored is None or not file_types.METADATA.search(member.name):
         return False
     with suppress(DataError), closing(read_part(replace(member, done=0), settings)) as batches:
         return not any(len(records.fields[0].joined) for records in batches)
@@ -206,7 +205,7 @@ def _entries(
             entry = entry._replace(name=prefix + name, is_repeated=name in seen)
             if len(seen) < MOST_NAMES_COMPARED:
                 seen.add(name)
-            if entry.stream and file_types.may_be_archive(name) and "/." not in f"/{name}":
+            if entry.stream and file_types.may_be_archive(name) and not is_hidden(name):
                 inner = _entries(
                     entry.stream, _part_of(entry, outermost), outermost, f"{entry.name}/", depth + 1
                 )

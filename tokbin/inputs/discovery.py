@@ -33,22 +33,7 @@ _UNFINISHED = "of unfinished downloads, whose data is missing or cut short"
 _UNKNOWN, _HIDDEN, _ABOUT, _TWICE = "of no known type", "hidden", "about the data", "named twice"
 _AS_BEFORE = "the build that tokbin 0.2.0 began keeps its files, unless --overwrite starts anew"
 
-_NOTES = re.compile(
-    r"(^|/)(([^/]*[._-])?readme([._-][a-z]{2})?|licen[cs]e|notice|citation|copying|changelog|requirements"
-    r"|(md5|sha\d+|check)sums?)(\.[a-z]+)?$",
-    re.IGNORECASE,
-)
-_BOOKKEEPING = re.compile(
-    r"(^|/)(_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$|(_temporary|_delta_log|__MACOSX)/)"
-    r"|\.crc$|\.checkpoint/[0-9a-f]{16}/"
-)
-_METADATA = re.compile(
-    r"(^|/)(dataset[_-]?(dict|card)|state|index|config|croissant|summary|mix|training|tokenizer(_config)?"
-    r"|([^/]*[._-])?(meta|metadata|infos?|stats|statistics|manifest|schema))\.json$",
-    re.IGNORECASE,
-)
 _LARGEST_METADATA = 16 << 20
-_DATASETS_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}[^/]*\.arrow$")  # mapped copies of the data beside them
 
 
 @dataclass
@@ -221,14 +206,14 @@ def _reason_to_leave_out(
         return _HIDDEN
     if wanted and not wanted(name):
         return _UNMATCHED
-    if _BOOKKEEPING.search(name) or name in metadata:
+    if file_types.BOOKKEEPING.search(name) or name in metadata:
         return _ABOUT
     if wanted:
         return None
-    if _DATASETS_CACHE.search(name):
+    if file_types.DATASETS_CACHE.search(name):
         return "cached by `datasets`"
     kind = file_types.format_of(name)
-    if kind in (None, "text") and _NOTES.search(name):
+    if kind in (None, "text") and file_types.NOTES.search(name):
         return _ABOUT
     if settings.format is None and kind is None:
         is_dangling_link = not entry.version
@@ -267,7 +252,7 @@ def _no_input(path: PathLike, listing: Listing, reasons: dict[str, str]) -> Data
 def _metadata_among(root: Location, entries: list[Entry], settings: Settings) -> set[str]:
     """A name only makes a file suspect, since data may be called high_school_statistics.json."""
     small = (each for each in entries if each.size <= _LARGEST_METADATA and each.name[-5:].lower() == ".json")
-    suspects = [entry for entry in small if _METADATA.search(entry.name)]
+    suspects = [entry for entry in small if file_types.METADATA.search(entry.name)]
 
     def holds_text(entry: Entry) -> bool:
         part = FilePart(root / entry.name, entry.size, entry.version, 0, entry.size)

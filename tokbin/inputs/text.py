@@ -120,7 +120,9 @@ def _owned_chunks(stream: BinaryIO, part: FilePart, separator: bytes, keep_crlf:
         yield chunk
 
 
-def _sure_end(stream: BinaryIO, start: int, stop: int, finder: re.Pattern[bytes], separator: bytes) -> int | None:
+def _sure_end(
+    stream: BinaryIO, start: int, stop: int, finder: re.Pattern[bytes], separator: bytes
+) -> int | None:
     """The end of the first separator that starts in start to stop, and that no earlier one overlaps.
 
     Of three newlines, only the first two are sure to be a blank line to someone reading from the top.

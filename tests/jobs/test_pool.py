@@ -79,7 +79,7 @@ def test_a_unit_that_keeps_failing_is_named_and_the_others_finish(tmp_path, data
 
 
 @pytest.mark.parametrize(
-    ("error", "most_tries"), [(DataError(Code.TRUNCATED_INPUT, "a", "b", "c"), 1), (FLAKY, 12)]
+    ("error", "most_tries"), [(DataError(Code.TOO_MANY_SKIPPED, "a", "b", "c"), 1), (FLAKY, 12)]
 )
 def test_a_data_error_or_an_outage_ends_the_build_soon(
     tmp_path, data, tiny, meddle, monkeypatch, error, most_tries

@@ -194,7 +194,8 @@ def test_ctrl_c_ends_a_wait(bucket, proxy, data, tiny, monkeypatch, work, fault)
     }
     # Nothing but Ctrl+C could end it within the time allowed.
     monkeypatch.setenv("TOKBIN_RETRY_SECONDS", "600")
-    program = "import tokbin; from tokbin.storage import retry, s3_client\n"
+    program = "import signal, tokbin; from tokbin.storage import retry, s3_client\n"
+    program += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
     program += (
         f"s3_client.SILENCE_SECONDS = 600; retry.SILENT_SECONDS = retry.BLIP_SECONDS = 0.5; {calls[work]}"
     )

@@ -135,8 +135,9 @@ def test_the_private_ray_is_quiet_local_and_gone_after_and_finds_the_users_keys(
         _, stderr = process.communicate(timeout=200)
     assert process.returncode == 0, stderr
     assert {connection.laddr.ip.removeprefix("::ffff:") for connection in sockets} == {"127.0.0.1"}
-    assert [
-        line for line in stderr.splitlines() if not line.startswith(("engine:", "EOS is")) and "%" not in line
-    ] == []
+    on_threads = tuple(
+        issue.message for issue in tokbin.build(tmp_path / "out", big[0], tiny, **SIZES).issues
+    )
+    assert [line for line in stderr.splitlines() if not line.endswith(on_threads) and "%" not in line] == []
     wait_until(lambda: not any(map(is_running, family)), 20)
     assert shard_hashes(f"{bucket}/out") == big[1]

@@ -76,7 +76,8 @@ class Console:
             }
             _print([json.dumps(document, indent=2, default=_plain)])
         elif error:
-            why = error.why if error.code == Code.INTERNAL else printable(error.why)
+            lines = getattr(error.why, "lines", [error.why])  # several, if it names several broken files
+            why = error.why if error.code == Code.INTERNAL else "\n  also: ".join(map(printable, lines))
             head = f"{self._paint(f'error {error.code}', _RED)}: {printable(error.what)}"
             print(f"{head}\n  why: {why}\n  fix: {printable(error.fix)}", file=sys.stderr)
         return exit_code

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tokbin.errors import Code, IntegrityError, needs_extra
+from tokbin.errors import Code, DataError, IntegrityError, needs_extra
 from tokbin.format import names, records
 from tokbin.format.inventory import fault_in
 from tokbin.format.manifest import ShardManifest
@@ -229,8 +229,12 @@ class RepairWorker(Worker):
         with scratch_in(self.folder.parent / os.urandom(8).hex()) as scratch:
             builder.folder = scratch  # its encoder is kept from shard to shard
             with closing(builder.run(task._replace(unit=task.unit._replace(files=files)))) as reports:
-                while not (committed := next(reports).committed):
-                    yield Report(done)  # a sign of life
+                try:
+                    while not (committed := next(reports).committed):
+                        yield Report(done)  # a sign of life
+                except DataError as error:  # whose advice is for a build, and may be to overwrite
+                    fix = "restore the input as it was, or name a copy of it with --from; then repair again"
+                    raise DataError(error.code, error.what, error.why, fix) from None
             remade: ShardManifest = committed.manifest
             data = _manifest_bytes(remade, builder.plan)
             if recorded is None and records.sha256(data) != shard.manifest_sha256:

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokbin.errors import Code, DataError, Issue, needs_extra
@@ -56,6 +57,27 @@ def choose(listing: Listing, data: list[str]) -> Choice:
     folder.follow_saved_datasets()
     folder.follow_cards()
     return folder.choice
+
+
+def removed_from_tables(listing: Listing, chosen: list[str]) -> Iterator[Issue]:
+    """Warns of the files that a glob or a pattern chose, though their table's log disowns them."""
+    if not any(name.endswith(".parquet") for name in chosen):
+        return
+    if listing.glob and not str(listing.root).startswith("hf://"):  # the Hub counts every call
+        log = listing.root.walk("_delta_log/")
+        listing = replace(
+            listing, entries=list({each.name: each for each in (*listing.entries, *log)}.values())
+        )
+    folder = _Folder(listing, chosen)
+    with suppress(DataError):  # choosing is the way to read a table whose log is unclear
+        folder.follow_tables()
+    reasons = folder.choice.left_out
+    if removed := [name for name in chosen if name in reasons and name.endswith(".parquet")]:
+        message = (
+            f"{len(removed):,} file(s) are {reasons[removed[0]]}, but are read: {some(removed)}; to read "
+            "only the live files, name the table's folder, with no glob and no --pattern"
+        )
+        yield Issue(Code.UNCLEAR_FOLDER, "warning", message, len(removed))
 
 
 class _Folder:

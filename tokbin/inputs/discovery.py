@@ -150,7 +150,17 @@ def _sift(
             reasons |= {each.name: _UNKNOWN for each in entries if folder_checks.downloaded_as(each.name)}
         if not held:
             _choose_archives(listing, entries, reasons, settings)
-    if not (wanted or listing.glob):
+    elif len(reasons) == len(entries):  # the pattern may be meant for the members of archives
+        plain = {each.name: _reason_to_leave_out(each, None, settings, metadata) for each in entries}
+        archives = {name for name, why in plain.items() if why in (None, _MAYBE_DATA, _UNKNOWN)}
+        archives = set(filter(file_types.is_archive, archives))
+        if all(why or name in archives for name, why in plain.items()):
+            reasons = {name: why for name, why in reasons.items() if name not in archives}
+    if wanted or listing.glob:
+        issues += catalogs.removed_from_tables(
+            listing, [each.name for each in entries if each.name not in reasons]
+        )
+    else:
         try:
             choice = catalogs.choose(listing, [entry.name for entry in entries if entry.name not in reasons])
         except DataError as error:
@@ -208,11 +218,14 @@ def _reason_to_leave_out(
         return _UNMATCHED
     if file_types.BOOKKEEPING.search(name) or name in metadata:
         return _ABOUT
+    kind = file_types.format_of(name)
     if wanted:
-        return None
+        # A pattern such as `*` or `en/*` asks for all data, and not for what cannot be read.
+        takes_all = not (settings.pattern or "").rpartition("/")[2].strip("*")
+        if not takes_all or kind or settings.format or file_types.may_be_archive(name):
+            return None
     if file_types.DATASETS_CACHE.search(name):
         return "cached by `datasets`"
-    kind = file_types.format_of(name)
     if kind in (None, "text") and file_types.NOTES.search(name):
         return _ABOUT
     if settings.format is None and kind is None:

@@ -41,6 +41,7 @@ _SIDE_TEXT = re.compile(
 )
 _OF = re.compile(r"(.*\D|)(\d{1,7})([-_]of[-_])(\d{1,7})(?!\d)([^/]*)")
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,7})(\.[A-Za-z.]+2?)")
+_SHARD_WORD = re.compile(r"(?<![a-z])(chunk|shard|part|split|batch|train)[._-]?$", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d[-_./](\d\d[-_./])?$")
 
 # A folder's whole name or a partition's value, or the word of a file's name before its number or extension.
@@ -134,6 +135,11 @@ def shard_issues(paths: list[str], is_wanted: Callable[[str], bool]) -> Iterator
         elif not path.endswith(".json") and (match := _NUMBERED.fullmatch(path)):
             runs[match[1], len(match[2]), match[3]].add(int(match[2]))
 
+    # Numbers without padding grow in width.
+    for (stem, width, rest), held in list(runs.items()):
+        if width > 1 and (stem, 1, rest) in runs and min(held) >= 10 ** (width - 1):
+            runs[stem, 1, rest] |= runs.pop((stem, width, rest))
+
     totals = defaultdict(list)
     spread: dict[tuple[str, int], list[int]] = defaultdict(list)
     for (stem, total), shards in sets.items():
@@ -156,9 +162,10 @@ def shard_issues(paths: list[str], is_wanted: Callable[[str], bool]) -> Iterator
             names = (f"{stem}{number:0{len(digits)}}{of}{count}{rest}" for number in gaps)
             absent += filter(is_wanted, islice(names, 100_000))
     for (stem, width, rest), held in runs.items():
-        # Without a total, only a padded count from 0 or 1 with few holes is surely a count of shards.
+        # Without a total, only a count from 0 or 1 with few holes is surely a count of shards.
         span = range(min(held), max(held) + 1)
-        if width > 1 and span.start <= 1 and len(span) > len(held) >= 0.75 * len(span):
+        is_series = width > 1 or _SHARD_WORD.search(stem)  # unpadded numbers are often ids
+        if is_series and span.start <= 1 and len(span) > len(held) >= 0.75 * len(span):
             names = (f"{stem}{number:0{width}}{rest}" for number in span if number not in held)
             absent += [] if _DATE.search(stem) else filter(is_wanted, names)
 
@@ -189,11 +196,16 @@ def mixed_files(
         message = f"{len(empty):,} file(s) are empty, as a failed download leaves them: {some(empty)}"
         yield Issue(Code.EMPTY_FILES, "warning", message, len(empty))
 
+    yield from held_out_files([(file.root, file.name) for file in files])
+
+
+def held_out_files(files: list[tuple[int, str]]) -> Iterator[Issue]:
+    """Each name comes with the number of its folder or archive."""
     training = set()
-    for file in files:
-        if file.root not in training and "train" in file.name and _TRAIN.search(file.name):
-            training.add(file.root)
-    suspects = (file.name for file in files if file.root in training and _HELD_OUT_WORD.search(file.name))
+    for root, name in files:
+        if root not in training and "train" in name and _TRAIN.search(name):
+            training.add(root)
+    suspects = (name for root, name in files if root in training and _HELD_OUT_WORD.search(name))
     if held_out := list(filter(_HELD_OUT.search, suspects)):
         message = (
             f"{len(held_out):,} file(s) seem to be held out ({some(held_out)}), but are read with the "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -17,6 +18,7 @@ MARKS = (
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 )
 FEWEST_MARKS = 8
+FEWEST_MARK_LINES = 4  # for a `<|mark|>` that is all of its line
 MOST_MARKS_JUDGED = 200
 LONGEST_LINE_PARSED = 1 << 20
 
@@ -60,15 +62,18 @@ def _is_json_lines(text: bytes, start: int) -> bool:
 def _dividing_mark(text: bytes) -> str | None:
     """One that comes often, and nearly always as a divider: not in quotes, nor as a word of a sentence."""
     votes: dict[bytes, list[bool]] = {}
+    lines: Counter[bytes] = Counter()
     for _, found in zip(range(MOST_MARKS_JUDGED), _MARK.finditer(text), strict=False):
         before, after = text[max(found.start() - 1, 0) : found.start()], text[found.end() : found.end() + 1]
         if found[0].startswith(b"<|"):
+            lines[found[0]] += before in _LINE_ENDS and after in _LINE_ENDS
             is_word = before == b" " and after not in _LINE_ENDS
             divides = not is_word and not (set(before) <= _QUOTING and before and after == before)
         else:  # these are tags of markup too
             divides = before != b">" and after in _LINE_ENDS
         votes.setdefault(found[0], []).append(divides)
     for mark, each in votes.items():
-        if sum(each) >= max(FEWEST_MARKS, 0.9 * len(each)):
+        is_often = sum(each) >= FEWEST_MARKS or lines[mark] >= FEWEST_MARK_LINES
+        if is_often and sum(each) >= 0.9 * len(each):
             return mark.decode()
     return None

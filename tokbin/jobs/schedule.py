@@ -30,13 +30,25 @@ MOST_BROKEN_FILES = 20
 _ALSO = "\n  also: "
 
 
+class _Lines(str):
+    """A `why` that knows its own lines, so that the console can tell them from breaks in a file's name."""
+
+    lines: list[str]
+
+
+def _lines_of(why: str) -> list[str]:
+    return why.lines if isinstance(why, _Lines) else [why]
+
+
 def naming_all(errors: list[TokbinError]) -> TokbinError:
     """The first error, with a line for each other broken file. Any of them may have such lines already."""
     first, lines = errors[0], list[str]()
     for error in errors:
-        lines += f"{error.what}: {error.why}".split(_ALSO)
-    others = list(dict.fromkeys(lines))[1:MOST_BROKEN_FILES]
-    why = _ALSO.join([first.why.split(_ALSO)[0], *others])
+        own, *others = _lines_of(error.why)
+        lines += [f"{error.what}: {own}", *others]
+    lines = [_lines_of(first.why)[0], *list(dict.fromkeys(lines))[1:MOST_BROKEN_FILES]]
+    why = _Lines(_ALSO.join(lines))
+    why.lines = lines
     return DataError(first.code, first.what, why, first.fix)
 
 
@@ -132,7 +144,7 @@ class Schedule:
         if error.code in BROKEN_FILE and self.job.stops_at_first_error:
             # The other units go on: their shards are kept, and one run names all that must be mended.
             self._broken[unit] = error
-            if sum(1 + each.why.count(_ALSO) for each in self._broken.values()) >= MOST_BROKEN_FILES:
+            if sum(len(_lines_of(each.why)) for each in self._broken.values()) >= MOST_BROKEN_FILES:
                 self._check_files()
             if self.n_left and len(self._broken) == 1:
                 message = f"{error.what}. Nothing will be published, but the other units go on"

@@ -43,6 +43,7 @@ from tokbin.write.shards import ShardWriter
 from tokbin.write.target import Target, changes_since
 
 with needs_extra("build", "building a source"):
+    from tokbin.inputs.member_checks import member_issues
     from tokbin.tokenizer import reference
     from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
     from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build
@@ -308,13 +309,14 @@ class BuildJob(RecordJob[ShardManifest]):
             self.reporter.note(
                 Issue(Code.IDS_MISSING, "warning", f"{message}, and go by file and line", lacking)
             )
-        if len(self.plan.files) > 1:
-            try:
+        try:
+            self.reporter.note(*member_issues(self.folder, self.plan, manifests_in(self.shards)))
+            if len(self.plan.files) > 1:
                 stored = StoredFiles(self.folder, self.plan, manifests_in(self.shards), settings.splits)
                 self.reporter.note(*repeats_in(stored))
-            except IntegrityError:
-                check_present(self.source, self.plan, self.shards)  # which has the right advice
-                raise
+        except IntegrityError:
+            check_present(self.source, self.plan, self.shards)  # which has the right advice
+            raise
         self.reporter.check_strict()
         publish(self.source, self.plan, self.shards)
 

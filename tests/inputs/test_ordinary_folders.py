@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import pickle
 import tarfile
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from support import documents, expected_ids, fails, write_bytes
 
 import tokbin
 from tokbin import DataError
+from tokbin.cli.console import Console
 from tokbin.errors import Code
 from tokbin.format.settings import Settings
 from tokbin.inputs.discovery import discover
@@ -241,3 +243,71 @@ def test_what_will_be_read_is_told_in_a_few_lines(build, tmp_path):
     told = [issue for issue in estimate.issues if issue.code == Code.FILES_READ]
     assert (len(told), sum(issue.count for issue in told)) == (8, 41)
     assert any(f"{tmp_path}/in/many: 30 jsonl file(s)" in issue.message for issue in told)
+
+
+def packed(files):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return {"a.tar": file.getvalue()}
+
+
+@pytest.mark.parametrize(
+    ("files", "fragment"),
+    [
+        (packed({"train/a.jsonl": jsonl(A), "test/a.jsonl": jsonl(B)}), "a.tar/test/a.jsonl"),
+        (packed(shards("d-{:05}-of-00004.jsonl", 0, 1, 3)), "a.tar/d-00002-of-00004.jsonl"),
+        (packed(saved("", [A])), "a.tar/state.json"),
+        (packed(DELTA), "unpack the archive"),
+        (shards("chunk_{}.jsonl", *range(9), 10, 11), "chunk_9.jsonl"),
+        ({"s.txt": f"{A}\n<|endoftext|>\n".encode() * 5}, "--separator"),
+    ],
+    ids="held-out gap saved delta unpadded few-marks".split(),
+)
+def test_a_build_warns_of_members_gaps_and_marks(build, files, fragment):
+    assert any(fragment in issue.message for issue in warnings_of(build(files)))
+
+
+def test_ids_and_years_are_no_series(listed):
+    files = shards("user_{}.jsonl", 1, 2, 3, 5, 6) | shards("part-{}.jsonl", 2019, 2020, 2021, 2023)
+    assert not warnings_of(listed(files))
+
+
+@pytest.mark.parametrize(
+    ("files", "pattern", "texts"),
+    [
+        (CONFIGS | card(a="data/*/*", b="sample/*/*") | {"LICENSE": b"MIT"}, "*", [A, B, A]),
+        (packed({"a.jsonl": jsonl(A), "b.txt": B.encode()}) | {"README.md": b"Hi"}, "*.jsonl", [A]),
+    ],
+    ids=["card", "archive"],
+)
+def test_a_pattern_takes_all_configs_or_some_members(build, tmp_path, tiny, files, pattern, texts):
+    build(files, pattern=pattern, strict=True)
+    assert documents(tmp_path / "out") == expected_ids(tiny, texts)
+
+
+def test_choosing_a_tables_removed_files_gives_a_warning(listed, tmp_path):
+    for found in listed(DELTA, pattern="*.parquet"), discover([tmp_path / "*.parquet"], Settings(), None):
+        (warning,) = warnings_of(found)
+        assert "are read: part-0.parquet;" in warning.message
+
+
+def test_a_repair_from_a_broken_input_does_not_advise_overwriting(build, tmp_path):
+    build({"a.jsonl.gz": jsonl(A, B, C)})
+    next((tmp_path / "out").glob("*/*.bin")).unlink()
+    path = tmp_path / "in/a.jsonl.gz"
+    path.write_bytes(path.read_bytes()[:-20] + bytes(20))
+    with pytest.raises(DataError) as caught:
+        tokbin.repair_source(tmp_path / "out")
+    assert "--from" in caught.value.fix
+    assert "--overwrite" not in caught.value.fix
+
+
+def test_broken_files_get_a_line_each_whatever_their_names(build, capsys):
+    with pytest.raises(DataError) as caught:
+        build({f"{name}.jsonl": gzip.compress(jsonl(A, B))[:-20] for name in ("a", "b\n  also: x", "c")})
+    Console(json=False, color=False, strict=False).close(pickle.loads(pickle.dumps(caught.value)))
+    labels = [line.split()[0] for line in capsys.readouterr().err.splitlines()]
+    assert labels == ["error", "why:", "also:", "also:", "fix:"]

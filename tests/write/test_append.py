@@ -22,12 +22,12 @@ def test_append_takes_only_new_files_and_inherits_the_rest(tmp_path, data, texts
     out, more = tmp_path / "out", make_texts(200, seed=1)
     tokbin.build(out, data, tiny, valid=0.1, append=True)
     assert not tokbin.build(out, data, append=True).changed
-    write_jsonl(data / "0.jsonl", more + texts[:20])
+    write_jsonl(data / "0.jsonl", more + texts[20:40:7])
     (tmp_path / "link").symlink_to(data)
     stop_partway(out, tmp_path / "link", append=True, unit_size="4K")
-    assert tokbin.build(out, resume=True).stats.n_docs == 220
+    assert tokbin.build(out, resume=True).stats.n_docs == 203
     assert both_splits(out) == tuple(
-        expected_ids(tiny, part) for part in parted(texts + more + texts[:20], 0.1)
+        expected_ids(tiny, part) for part in parted(texts + more + texts[20:40:7], 0.1)
     )
     (tmp_path / "alias.jsonl").symlink_to(data / "a.jsonl")
     assert not tokbin.build(out, tmp_path / "alias.jsonl", append=True).changed

@@ -26,7 +26,7 @@ def test_the_task_that_publishes_sees_the_files_of_all(tmp_path, texts, tiny):
     assert list(map(levels, results)) == [[], ["warning"]]
 
 
-@pytest.mark.parametrize("common", [["licence"], ["licence", "contents"], ["gone"] * 5])
+@pytest.mark.parametrize("common", [["licence"], ["licence", "contents"], list("abcd"), ["gone"] * 5])
 def test_common_first_pages_are_no_copy(tmp_path, texts, tiny, common):
     inputs = [write_jsonl(tmp_path / f"{n}.jsonl", [*common, *texts[n : n + 5]]) for n in (0, 5, 10)]
     assert not levels(tokbin.build(tmp_path / "out", inputs, tiny))

@@ -27,7 +27,8 @@ from tokbin.errors import (
 )
 from tokbin.format import names
 from tokbin.format.manifest import ShardManifest
-from tokbin.format.plan import Plan
+from tokbin.format.meta import find_meta
+from tokbin.format.plan import Plan, read_plan
 from tokbin.format.run_files import LastRun
 from tokbin.jobs.execution import STALL_SECONDS, Execution, Outcome
 from tokbin.jobs.heartbeat import heartbeat
@@ -36,7 +37,8 @@ from tokbin.jobs.preflight import check_same
 from tokbin.jobs.resume import copy_units, manifests_in
 from tokbin.progress import Observer, Reporter
 from tokbin.storage import Location, PathLike, as_list, locate
-from tokbin.write.openings import StoredFiles, repeats_in
+from tokbin.write.copies import copies_in
+from tokbin.write.openings import StoredFiles
 from tokbin.write.publish import check_present, first_lost_file, publish, stage
 from tokbin.write.result import WriteResult, result_of
 from tokbin.write.shards import ShardWriter
@@ -311,14 +313,20 @@ class BuildJob(RecordJob[ShardManifest]):
             )
         try:
             self.reporter.note(*member_issues(self.folder, self.plan, manifests_in(self.shards)))
-            if len(self.plan.files) > 1:
-                stored = StoredFiles(self.folder, self.plan, manifests_in(self.shards), settings.splits)
-                self.reporter.note(*repeats_in(stored))
+            stored = StoredFiles(self.folder, self.plan, manifests_in(self.shards), settings.splits)
+            self.reporter.note(*copies_in(stored, self._held()))
         except IntegrityError:
             check_present(self.source, self.plan, self.shards)  # which has the right advice
             raise
         self.reporter.check_strict()
         publish(self.source, self.plan, self.shards)
+
+    def _held(self) -> list[StoredFiles]:
+        """For an append, the builds from files of every split."""
+        meta = find_meta(self.source)[0] if self.plan.appends else None
+        builds = [build for build in (meta.builds if meta else []) if build.name != self.plan.name]
+        plans = [(build, read_plan(self.source, build)) for build in builds]
+        return [StoredFiles.published(self.source, build, plan) for build, plan in plans if not plan.nonce]
 
     def worker(self) -> BuildWorker:
         return BuildWorker(self.folder, self.plan.without_inputs(), self.reader, self.tokenizer)

@@ -12,15 +12,15 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from tokbin.errors import Code, DataError, Issue, ResumeError
+from tokbin.errors import Code, DataError, Issue
 from tokbin.format import names
-from tokbin.format.inventory import manifests_of
 from tokbin.format.plan import InputFile, Plan, Unit, identities
 from tokbin.inputs.small_files import SMALL_BYTES
 from tokbin.native.strings import Strings
 from tokbin.progress import Reporter
 from tokbin.storage import locate
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
+from tokbin.write.copies import refusal
 from tokbin.write.encoding import held_out
 from tokbin.write.openings import RUN, Opening, StoredFiles, digest, open_alike
 from tokbin.write.reading import UnitFiles, UnitReader
@@ -45,7 +45,7 @@ class HeldFiles:
         """For an append. Refuses a file of which the source may hold only a part."""
         if any(plan.nonce for plan in self._plans):
             why = "the split was migrated or written from Python, so it is not known which files it holds"
-            raise _refusal(why, "build the new files as a source of their own, and mix the two")
+            raise refusal(why, "build the new files as a source of their own, and mix the two")
         unknown = self._not_known_by_path()
         openings = self._openings(list(unknown))
         by_start: dict[Opening, dict[Opening, list[Held]]] = defaultdict(lambda: defaultdict(list))
@@ -59,8 +59,9 @@ class HeldFiles:
                 passed.append((file, twin))
                 continue
             if namesake and self._stored[namesake[0]].counts[namesake[1]]:
+                self._stored[namesake[0]].check_file(namesake[1])
                 fix = "put it back or leave it out, and give any new documents in a file of their own"
-                raise _refusal(f"{self._path(file)} has changed since the source took it", fix)
+                raise refusal(f"{self._path(file)} has changed since the source took it", fix)
             partly = [held[0] for other, held in alike.items() if open_alike(opening, other)]
             if len(opening) > 1 and (singles := by_start.get(opening[:1])):
                 # A file of one document that has grown, or many such files joined into one.
@@ -68,16 +69,18 @@ class HeldFiles:
                 stem = _stem(self._path(file))
                 partly += [h for h in singles[opening[:1]] if is_joined or _stem(self._held_path(h)) == stem]
             if partly:
-                raise _refusal(
+                self._stored[partly[0][0]].check_file(partly[0][1])
+                raise refusal(
                     f"{self._path(file)} opens with the same documents as {self._held_path(partly[0])}, "
                     "which the source holds, but does not end alike",
-                    "leave it out, and give any new documents in a file of their own",
+                    "leave it out, with any other files that came from that one, "
+                    "and give any new documents in a file of their own",
                 )
             new.append(file)
         alone = {openings[file][0]: file for file in new if len(openings[file]) == 1}
         for held, opening in self._held_openings.items():
             if len(set(opening)) > 1 and alone.keys() >= set(opening):  # as from an archive, unpacked
-                raise _refusal(
+                raise refusal(
                     f"{self._path(alone[opening[0]])} and other files are the first documents of "
                     f"{self._held_path(held)}, which the source holds",
                     "leave out the files that came from it",
@@ -89,6 +92,13 @@ class HeldFiles:
                 f"such as {self._path(file)}, which it took from {self._held_path(twin)}"
             )
             reporter.note(Issue(Code.ALREADY_HELD, "info", message, len(passed)))
+            if renamed := [file for file, twin in passed if not self._has_ids_of(file, twin)]:
+                message = (
+                    f"{len(renamed):,} file(s), such as {self._path(renamed[0])}, have texts that the source "
+                    "holds under other ids; they are passed over, and it keeps the old ids"
+                )
+                reporter.note(Issue(Code.ALREADY_HELD, "warning", message, len(renamed)))
+                reporter.check_strict()
             if not any(openings[file] or file in self._faulty for file in new):
                 return []
         return [self._wanted.files[file] for file in new]
@@ -100,8 +110,25 @@ class HeldFiles:
         return all(
             mine[file] == theirs.get((0, file), ())
             and (self._twin(file, mine[file], [(0, file)]) if mine[file] else not stored.counts[file])
+            and self._has_ids_of(file, (0, file))
             for file in files
         )
+
+    def _has_ids_of(self, file: int, held: Held) -> bool:
+        stored = self._stored[held[0]]
+        return not self._wanted.settings.id_field or _by_split(stored.own_ids(held[1])) == _by_split(
+            self._own_ids(file, stored.plan.settings.split, stored.plan.settings.valid)
+        )
+
+    def _own_ids(self, file: int, split: str, valid: float | None) -> Iterator[tuple[str, bytes]]:
+        for batch in self._batches([file]):
+            if batch.own_ids is not None and len(batch.texts):
+                data, ends = bytes(batch.own_ids.joined), np.cumsum(batch.own_ids.lengths).tolist()
+                for name, (start, stop) in zip(
+                    _splits(batch.texts, split, valid), pairwise([0, *ends]), strict=True
+                ):
+                    if start < stop:
+                        yield name, digest(data[start:stop])
 
     def _not_known_by_path(self) -> dict[int, Held | None]:
         """Each with the held file that had its path, if any did."""
@@ -124,7 +151,7 @@ class HeldFiles:
     def _stored(self) -> list[StoredFiles]:
         source, builds = self._target.source, self._target.builds_of(self._wanted.settings.split)
         return [
-            StoredFiles(source / build.name, plan, manifests_of(source, build), build.splits)
+            StoredFiles.published(source, build, plan)
             for build, plan in zip(builds, self._plans, strict=True)
         ]
 
@@ -176,9 +203,7 @@ class HeldFiles:
 
     def _documents(self, file: int, split: str, valid: float | None) -> Iterator[tuple[str, bytes]]:
         for texts in (batch.texts for batch in self._batches([file]) if len(batch.texts)):
-            is_valid = held_out(texts, valid).tolist() if valid else [False] * len(texts)
-            for goes_apart, ids in zip(is_valid, self._encoded(texts), strict=True):
-                yield names.HOLDOUT_SPLIT if goes_apart else split, digest(ids)
+            yield from zip(_splits(texts, split, valid), map(digest, self._encoded(texts)), strict=True)
 
     def _batches(self, numbers: list[int]) -> Iterator[Texts]:
         files = [self._wanted.files[number] for number in numbers]
@@ -199,6 +224,11 @@ class HeldFiles:
         return self._stored[held[0]].path(held[1])
 
 
+def _splits(texts: Strings, split: str, valid: float | None) -> list[str]:
+    is_valid = held_out(texts, valid).tolist() if valid else [False] * len(texts)
+    return [names.HOLDOUT_SPLIT if goes_apart else split for goes_apart in is_valid]
+
+
 def _by_split(documents: Iterable[tuple[str, bytes]]) -> dict[str, bytes]:
     hashes = defaultdict(sha256)  # type: ignore[var-annotated]
     for split, each in documents:
@@ -208,7 +238,3 @@ def _by_split(documents: Iterable[tuple[str, bytes]]) -> dict[str, bytes]:
 
 def _stem(path: str) -> str:
     return posixpath.basename(path).partition(".")[0]
-
-
-def _refusal(why: str, fix: str) -> ResumeError:
-    return ResumeError(Code.CANNOT_APPEND, "cannot append without repeating documents", why, fix)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from hashlib import sha256
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,12 +17,15 @@ from numpy.typing import NDArray
 
 from tokbin.errors import Code, Issue, MissingFileError, damaged
 from tokbin.format import names
+from tokbin.format.file_types import MEMBER_PLACES, looks_compressed
+from tokbin.format.inventory import fault_in, manifests_of
 from tokbin.format.manifest import ShardManifest
+from tokbin.format.meta import PublishedBuild
 from tokbin.format.plan import Plan
 from tokbin.storage import Location, concurrently
 from tokbin.storage.base import width_for
 
-RUN = 4  # documents in an opening
+RUN = 16  # documents in an opening; files that part sooner share only boilerplate
 GAP_BYTES = 32 << 10  # ranges that lie closer are read as one
 READ_BYTES = 8 << 20
 # Files of one document often have equal lengths, so comparing them all would read most of a build again.
@@ -55,18 +58,22 @@ class StoredFiles:
     def __init__(
         self, folder: Location, plan: Plan, manifests: Iterable[ShardManifest], splits: Collection[str]
     ) -> None:
-        self.plan, self._folder = plan, folder
-        self._parts = [_Part(each, split) for each in manifests for split in each.splits if split in splits]
-        found = concurrently(self._survey, range(len(self._parts)), width_for(folder))
+        self.plan, self.folder = plan, folder
+        self.parts = [_Part(each, split) for each in manifests for split in each.splits if split in splits]
+        found = concurrently(self._survey, range(len(self.parts)), width_for(folder))
         spans = np.concatenate([np.zeros((0, 4), np.int64), *(each for each, _ in found)])
         self._spans = spans[np.argsort(spans[:, 0], kind="stable")]
         self.counts = np.bincount(spans[:, 0], spans[:, 3] - spans[:, 2], len(plan.files)).astype(np.int64)
         heads = np.concatenate([np.zeros((0, 7), np.int64), *(each for _, each in found)])
         heads = heads[np.lexsort(heads[:, 3::-1].T)]
-        rank = _ranks(heads[:, 0])
+        rank = ranks(heads[:, 0])
         self._heads = heads[rank < RUN][:, [0, 4, 5, 6]]
         self.lengths = np.zeros((len(plan.files), 2), np.int64)  # of each file's first two documents
         self.lengths[heads[rank < 2, 0], rank[rank < 2]] = (heads[:, 6] - heads[:, 5])[rank < 2]
+
+    @classmethod
+    def published(cls, source: Location, build: PublishedBuild, plan: Plan) -> StoredFiles:
+        return cls(source / build.name, plan, manifests_of(source, build), build.splits)
 
     def path(self, file: int) -> str:
         return self.plan.path_of(self.plan.files[file])
@@ -77,9 +84,9 @@ class StoredFiles:
         groups = np.split(order, np.flatnonzero(np.diff(heads[order, 1])) + 1) if len(order) else []
 
         def read(rows: Numbers) -> list[bytes]:
-            return list(self._digests(self._parts[heads[rows[0], 1]], heads[rows, 2:]))
+            return list(self.digests(heads[rows[0], 1], heads[rows, 2:]))
 
-        digests = [each for group in concurrently(read, groups, width_for(self._folder)) for each in group]
+        digests = [each for group in concurrently(read, groups, width_for(self.folder)) for each in group]
         found: dict[int, Opening] = defaultdict(tuple)
         for file, at in zip(heads[:, 0].tolist(), np.argsort(order).tolist(), strict=True):
             found[file] += (digests[at],)
@@ -87,11 +94,60 @@ class StoredFiles:
 
     def documents(self, file: int) -> Iterator[tuple[str, bytes]]:
         """The split and the digest of each, in order within a split."""
-        low, high = np.searchsorted(self._spans[:, 0], [file, file + 1])
-        for _, number, first, stop in self._spans[low:high].tolist():
-            part = self._parts[number]
-            for each in self._digests(part, self._bounds(part, np.arange(first, stop))):
+        for _, number, first, stop in self._spans_of(file):
+            part = self.parts[number]
+            for each in self.digests(number, self._bounds(part, np.arange(first, stop))):
                 yield part.split, each
+
+    def own_ids(self, file: int) -> Iterator[tuple[str, bytes]]:
+        """As `documents`, for the ids that are not empty."""
+        for _, number, first, stop in self._spans_of(file):
+            if (part := self.parts[number]).manifest.splits[part.split].with_ids:
+                bounds = self._bounds(part, np.arange(first, stop), names.ID_ENDS)
+                for each in filter(None, _pieces(self._path(part, names.IDS), bounds)):
+                    yield part.split, digest(each)
+
+    def digests(self, part: int, bounds: Numbers) -> Iterator[bytes]:
+        path = self._path(self.parts[part], names.TOKENS)
+        return map(digest, _pieces(path, bounds * self.plan.vocabulary.width))
+
+    def check_tokens(self, part: int) -> None:
+        path = self._path(self.parts[part], names.TOKENS)
+        if why := fault_in(path, self.parts[part].manifest.files[path.name]):
+            raise damaged(path, why)
+
+    def check_file(self, file: int) -> None:
+        for _, part, _, _ in self._spans_of(file):
+            self.check_tokens(part)
+
+    def in_order(self) -> Iterator[tuple[Numbers, Numbers]]:
+        """For each shard, its documents' parts, and their rows of file, member, and start and stop token."""
+        tables = concurrently(self._table, range(len(self.parts)), width_for(self.folder))
+        for _, parts in groupby(range(len(tables)), lambda part: self.parts[part].manifest.shard):
+            table = np.concatenate([tables[part] for part in parts])
+            table = table[np.lexsort([table[:, 2], table[:, 1]])]  # a holdout goes back among the rest
+            table[:, 2] //= MEMBER_PLACES
+            yield table[:, 0], table[:, 1:]
+
+    def _table(self, number: int) -> Numbers:
+        part = manifest, split = self.parts[number]
+        documents, runs = np.arange(manifest.splits[split].documents), self._runs(part)
+        run = runs[np.searchsorted(runs[:, 0], documents, "right") - 1]
+        files = run[:, 1] + self.plan.units[int(manifest.shard.partition("-")[0])].first_file
+        ends = np.frombuffer(_read(self._path(part, names.ENDS), 0, 8 * len(documents)), "<i8")
+        places, starts = run[:, 2] + documents - run[:, 0], np.append(0, ends[:-1])
+        return np.column_stack(np.broadcast_arrays(number, files, places, starts, ends))
+
+    def _spans_of(self, file: int) -> list[list[int]]:
+        low, high = np.searchsorted(self._spans[:, 0], [file, file + 1])
+        return list(self._spans[low:high].tolist())
+
+    def _runs(self, part: _Part, most: int = 1 << 40) -> Numbers:
+        """A row of document, file and place for each document that does not follow on."""
+        path, files = self._path(part, names.ORIGINS), part.manifest.files
+        stored = _read(path, 0, min(files[path.name].size if path.name in files else 0, 24 * most))
+        first = part.manifest.splits[part.split].first
+        return np.concatenate([[0, *first], np.frombuffer(stored, "<i8")]).reshape(-1, 3)
 
     def _survey(self, number: int) -> tuple[Numbers, Numbers]:
         """A row for each file in a part, and one for each document that may be among a file's first.
@@ -99,19 +155,17 @@ class StoredFiles:
         The first has file, part, and first and stop document. The second has file, unit, shard, place, part,
         and start and stop token.
         """
-        part = manifest, split = self._parts[number]
+        part = manifest, split = self.parts[number]
         counts, (unit_number, shard) = manifest.splits[split], map(int, manifest.shard.split("-"))
         unit, path = self.plan.units[unit_number], self._path(part, names.ORIGINS)
-        size = manifest.files[path.name].size if path.name in manifest.files else 0
-        stored = _read(path, 0, size if unit.n_files > 1 else min(size, 24 * RUN))
-        runs = np.concatenate([[0, *counts.first], np.frombuffer(stored, "<i8")]).reshape(-1, 3)
+        runs = self._runs(part) if unit.n_files > 1 else self._runs(part, RUN)
         edges = np.flatnonzero(np.diff(runs[:, 1], prepend=-1))
         files, firsts = runs[edges, 1] + unit.first_file, runs[edges, 0]
         stops = np.append(firsts[1:], counts.documents)
         if files.min() < 0 or files.max() >= len(self.plan.files) or (stops <= firsts).any():
             raise damaged(path, "it does not fit its build's plan")
         of_file = np.repeat(np.arange(len(files)), np.minimum(stops - firsts, RUN))
-        documents = firsts[of_file] + _ranks(of_file)
+        documents = firsts[of_file] + ranks(of_file)
         run = runs[np.searchsorted(runs[:, 0], documents, "right") - 1]
         head = files[of_file], unit_number, shard, run[:, 2] + documents - run[:, 0], number
         return (
@@ -119,23 +173,20 @@ class StoredFiles:
             np.column_stack([*np.broadcast_arrays(*head), self._bounds(part, documents)]),
         )
 
-    def _bounds(self, part: _Part, documents: Numbers) -> Numbers:
-        """Each one's start and stop, in tokens."""
+    def _bounds(self, part: _Part, documents: Numbers, kind: str = names.ENDS) -> Numbers:
+        """Each one's start and stop."""
         entries = np.union1d(documents[documents > 0] - 1, documents)
         runs = np.flatnonzero(np.diff(entries, prepend=-2) > 1)
         ranges = np.column_stack([entries[runs], entries[np.append(runs[1:], len(entries)) - 1] + 1])
-        ends = np.frombuffer(b"".join(_pieces(self._path(part, names.ENDS), 8 * ranges)), "<i8")
+        ends = np.frombuffer(b"".join(_pieces(self._path(part, kind), 8 * ranges)), "<i8")
         at = np.searchsorted(entries, documents)
         return np.column_stack([np.where(documents > 0, ends[at - 1], 0), ends[at]])
 
-    def _digests(self, part: _Part, bounds: Numbers) -> Iterator[bytes]:
-        return map(digest, _pieces(self._path(part, names.TOKENS), bounds * self.plan.vocabulary.width))
-
     def _path(self, part: _Part, kind: str) -> Location:
-        return self._folder / names.split_file(part.split, part.manifest.shard, kind)
+        return self.folder / names.split_file(part.split, part.manifest.shard, kind)
 
 
-def _ranks(keys: Numbers) -> Numbers:
+def ranks(keys: Numbers) -> Numbers:
     """For sorted keys: how many equal ones come before each."""
     return np.arange(len(keys)) - np.searchsorted(keys, keys)
 
@@ -159,18 +210,14 @@ def _read(path: Location, start: int, stop: int) -> bytes:
     return data
 
 
-def repeats_in(stored: StoredFiles) -> list[Issue]:
-    """Names the files that seem to hold the same data. Ids are read only where lengths agree."""
-    return _repeated_runs(stored) + _repeated_singles(stored)
-
-
 def _sharing(keys: Numbers, among: NDArray[np.bool_]) -> Numbers:
     files = np.flatnonzero(among)
     _, group, sizes = np.unique(keys[files], return_inverse=True, return_counts=True)
     return files[sizes[group] > 1]
 
 
-def _repeated_runs(stored: StoredFiles) -> list[Issue]:
+def same_openings(stored: StoredFiles) -> list[list[int]]:
+    """Pairs of files. Ids are read only where lengths agree."""
     keys = stored.lengths[:, 0] << 32 | stored.lengths[:, 1]
     openings, pairs = stored.openings(_sharing(keys, stored.counts > 1)), []
     first_with: dict[Opening, int] = {}
@@ -179,17 +226,22 @@ def _repeated_runs(stored: StoredFiles) -> list[Issue]:
             pairs.append(sorted([first_with[opening], file]))
         for length in range(2, len(opening) + 1):
             first_with.setdefault(opening[:length], file)
-    if not pairs:
-        return []
-    listed = "; ".join(" and ".join(map(stored.path, pair)) for pair in sorted(pairs)[:3])
+    return sorted(pairs)
+
+
+def same_data(plan: Plan, examples: list[tuple[str, str]], count: int) -> list[Issue]:
     message = (
-        f"{len(pairs):,} file(s) open with the same documents as another, so the same data seems to be "
-        f"there twice: {listed}. Leave one of each pair out, with --from or --pattern"
+        f"{count:,} file(s) repeat the documents of another, so the same data seems to be there twice: "
+        f"{'; '.join(map(' and '.join, examples[:3]))}. Leave one of each pair out, {_how(plan)}"
     )
-    return [Issue(Code.SAME_DATA, "warning", message, len(pairs))]
+    return [Issue(Code.SAME_DATA, "warning", message, count)] if count else []
 
 
-def _repeated_singles(stored: StoredFiles) -> list[Issue]:
+def _how(plan: Plan) -> str:
+    return "with --from or --pattern" + ("" if plan.appends else ", and add --overwrite to build anew")
+
+
+def repeated_singles(stored: StoredFiles) -> list[Issue]:
     """Some equal files are usual, as licences are. Where half the texts are repeated, a folder was copied."""
     lengths = stored.lengths[:, 0]
     files = np.flatnonzero(stored.counts == 1)
@@ -203,9 +255,16 @@ def _repeated_singles(stored: StoredFiles) -> list[Issue]:
         return []
     count = sum(map(len, groups)) - len(groups)
     is_copy = len(groups) > 1 and 2 * len(groups) >= len(sample) - count
+    beside = [group for group in groups if len({_unpacked(stored.path(file)) for file in group}) < len(group)]
     message = (
         f"{'at least ' * (len(sample) < len(files))}{count:,} file(s) of one document have the same text as "
-        f"another, such as {' and '.join(map(stored.path, groups[0][:2]))}"
+        f"another, such as {' and '.join(map(stored.path, (beside or groups)[0][:2]))}"
     )
-    message += ". If a folder is there twice, leave one out, with --from or --pattern" * is_copy
-    return [Issue(Code.SAME_DATA, "warning" if is_copy else "info", message, count)]
+    if not (is_copy or beside):
+        return [Issue(Code.SAME_DATA, "info", message, count)]
+    message += f". If a file or a folder is there twice, leave one out, {_how(stored.plan)}"
+    return [Issue(Code.SAME_DATA, "warning", message, count)]
+
+
+def _unpacked(path: str) -> str:
+    return path.rpartition(".")[0] if looks_compressed(path) else path

@@ -14,7 +14,7 @@ from tokbin import DataError, ExecutionError, StorageError
 from tokbin.errors import Code
 from tokbin.jobs import pool, schedule
 from tokbin.jobs.execution import ThreadExecutor
-from tokbin.write.build import BuildWorker
+from tokbin.write.worker import BuildWorker
 
 SMALL = {"unit_size": "4K", "shard_size": "1K", "executor": "threads"}
 FLAKY = StorageError(Code.STORAGE_FAILED, "cannot use it", "the store answered 500", "try again")

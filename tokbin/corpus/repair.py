@@ -26,9 +26,9 @@ from tokbin.storage import Location, PathLike, as_list, concurrently, locate
 with needs_extra("build", "--repair"):
     from tokbin.inputs.discovery import Inputs, discover
     from tokbin.tokenizer.loading import load_for_build
-    from tokbin.write.build import BuildWorker
     from tokbin.write.planning import stored_tokenizer
     from tokbin.write.reading import UnitFiles, UnitReader
+    from tokbin.write.worker import BuildWorker
 
 
 @dataclass(frozen=True)

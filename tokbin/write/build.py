@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Collection, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, overload
 
-from tokbin import native
 from tokbin.cpus import usable_cpus
 from tokbin.errors import (
     Code,
     DataError,
     IntegrityError,
     Issue,
-    MissingFileError,
-    StorageError,
     TokbinError,
     bad_argument,
     damaged,
@@ -32,7 +29,7 @@ from tokbin.format.plan import Plan, read_plan
 from tokbin.format.run_files import LastRun
 from tokbin.jobs.execution import STALL_SECONDS, Execution, Outcome
 from tokbin.jobs.heartbeat import heartbeat
-from tokbin.jobs.job import Report, Task, Worker
+from tokbin.jobs.job import Report
 from tokbin.jobs.preflight import check_same
 from tokbin.jobs.resume import copy_units, manifests_in
 from tokbin.progress import Observer, Reporter
@@ -41,20 +38,18 @@ from tokbin.write.copies import copies_in
 from tokbin.write.openings import StoredFiles
 from tokbin.write.publish import check_present, first_lost_file, publish, stage
 from tokbin.write.result import WriteResult, result_of
-from tokbin.write.shards import ShardWriter
 from tokbin.write.target import Target, changes_since
 
 with needs_extra("build", "building a source"):
     from tokbin.inputs.member_checks import member_issues
-    from tokbin.tokenizer import reference
-    from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
+    from tokbin.tokenizer.loaded import LoadedTokenizer
     from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build
-    from tokbin.write.encoding import SampleCheck, UnitEncoder
+    from tokbin.write.encoding import SampleCheck
     from tokbin.write.estimate import Estimate, estimate, what_is_read
-    from tokbin.write.input_check import InputCheck, count_unchanged
+    from tokbin.write.input_check import count_unchanged
     from tokbin.write.planning import Request, plan_build, stored_tokenizer
-    from tokbin.write.reading import UnitReader
     from tokbin.write.record_job import Limits, RecordJob, Stop
+    from tokbin.write.worker import BuildWorker
 
 Inputs: TypeAlias = "PathLike | Iterable[PathLike]"
 
@@ -335,48 +330,3 @@ class BuildJob(RecordJob[ShardManifest]):
         if self._samples.fails(self.tokenizer, number, report.notes):
             raise Stop(self._samples.error)
         super().watch(number, report, share_done)
-
-
-@dataclass
-class BuildWorker(Worker):
-    """Reads a unit, encodes it and writes its shards."""
-
-    folder: Location
-    plan: Plan
-    reader: UnitReader
-    tokenizer: LoadedTokenizer
-    _encoder: Encoder | None = None  # kept from unit to unit, for its caches
-
-    def start_actor(self) -> None:
-        has_engine = native.AVAILABLE or self.plan.engine.name != "native"
-        check_same("engine", self.plan.engine, self.tokenizer.engine_version if has_engine else "no kernel")
-        reference.use_one_thread()
-
-    def run(self, task: Task) -> Generator[Report, None, None]:
-        try:
-            yield from self._write_unit(task)
-        except MissingFileError as error:
-            if not error.what.startswith(str(self.folder)):
-                raise
-            # Worth a retry, unlike a missing input: another driver of this build has tidied up.
-            why = "it was removed while being written"
-            raise StorageError(Code.STORAGE_FAILED, error.what, why, error.fix) from None
-
-    def _write_unit(self, task: Task) -> Generator[Report, None, None]:
-        # Not made at the start, where the driver would make every thread's in turn.
-        self._encoder = self._encoder or self.tokenizer.encoder()
-        encoder, stop = UnitEncoder(self.tokenizer, self._encoder, self.plan.settings), task.start
-        check = InputCheck()
-        stamp = check.stamp if self.plan.has_codes_and_crcs else lambda manifest: manifest
-        writer = ShardWriter(self.folder, self.plan, task.number, task.shard_number, task.start, stamp=stamp)
-        with writer, closing(self.reader.batches_ahead(task.unit, task.start)) as batches:
-            for batch, bytes_read in batches:
-                check.begin(batch)
-                for committed in writer.add(encoder.encode(batch)):
-                    yield Report(bytes_read, committed, notes=encoder.take_samples())
-                check.finish_batch()
-                stop = batch.stop
-                yield Report(bytes_read, tally=writer.tally)
-            yield Report(task.unit.size, tally=writer.tally, is_flushing=True, notes=encoder.take_samples())
-            committed = writer.finish(stop)
-        yield Report(task.unit.size, committed)

@@ -17,8 +17,8 @@ OLDEST_RAY := $(shell sed -n 's/.*"ray>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 SECONDS ?= 60
 FUZZ := build/fuzz
 FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.cpp))
-FUZZ_CXX := clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
-FUZZ_SOURCES := $(filter-out %/binding.cpp %/binding_training.cpp,$(filter %.cpp,$(KERNEL))) tests/fuzz/cases.cpp tests/fuzz/reference.cpp
+FUZZ_CXX := $(shell command -v ccache) clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
+FUZZ_SOURCES := $(filter-out tokbin/native/src/binding% tests/fuzz/fuzz_%,$(filter %.cpp,$(KERNEL)) $(wildcard tests/fuzz/*.cpp))
 
 .PHONY: demo test test-tokenizers-1 test-oldest-ray test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format docs lock
 

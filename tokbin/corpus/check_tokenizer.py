@@ -20,7 +20,7 @@ from tokbin.progress import Observer, Reporter
 from tokbin.read.source import Source, read_source
 from tokbin.storage import Location, PathLike, as_list, locate
 from tokbin.tokenizer import special
-from tokbin.tokenizer.loading import TokenizerFiles, load_for_build
+from tokbin.tokenizer.loading import TokenizerFiles, load_for_build, stored_tokenizer
 from tokbin.tokenizer.reference import Reference
 from tokbin.tokenizer.summary import Summary
 
@@ -31,7 +31,6 @@ with needs_extra("build", "checking a tokenizer"):
     from tokbin.tokenizer.loading import fetch
     from tokbin.tokenizer.tokenizer import Tokenizer
     from tokbin.write.encoding import held_out
-    from tokbin.write.planning import stored_tokenizer
     from tokbin.write.reading import UnitFiles, UnitReader
     from tokbin.write.shaping import shape
 

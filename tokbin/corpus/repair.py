@@ -25,8 +25,7 @@ from tokbin.storage import Location, PathLike, as_list, concurrently, locate
 
 with needs_extra("build", "--repair"):
     from tokbin.inputs.discovery import Inputs, discover
-    from tokbin.tokenizer.loading import load_for_build
-    from tokbin.write.planning import stored_tokenizer
+    from tokbin.tokenizer.loading import load_for_build, stored_tokenizer
     from tokbin.write.reading import UnitFiles, UnitReader
     from tokbin.write.worker import BuildWorker
 

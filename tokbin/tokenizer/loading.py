@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from contextlib import suppress
+from typing import Any
 
 from tokbin.errors import Code, ConfigError, TokbinError, bad_argument
+from tokbin.format import names
+from tokbin.format.inventory import read_tokenizer_file
+from tokbin.format.meta import Meta, read_meta
+from tokbin.format.plan import Plan, read_plan
 from tokbin.format.settings import Settings
 from tokbin.storage import Location, locate
 from tokbin.tokenizer import compiled_file
-from tokbin.tokenizer.files import MAIN_FILE, TokenizerFiles, unusable
+from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
 from tokbin.tokenizer.formats.byte_level import SpecialTokens
 from tokbin.tokenizer.formats.published import read_if_there
 from tokbin.tokenizer.formats.split_patterns import NAMES
 from tokbin.tokenizer.loaded import LoadedTokenizer
 
-__all__ = ["SpecialTokens", "TokenizerFiles", "fetch", "load", "load_for_build"]
+__all__ = ["SpecialTokens", "TokenizerFiles", "fetch", "load", "load_for_build", "stored_tokenizer"]
 
 _HUB_ID = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?")
 _FILE_SUFFIXES = (".json", compiled_file.SUFFIX, ".tiktoken", ".tbm", ".model", ".txt")
@@ -128,10 +134,33 @@ def _fetch(
             fix = "give the model's tokenizer.json; transformers' save_pretrained writes one"
             raise unusable(str(location), "it is a SentencePiece model", fix)
         files = published.from_file(location, data)
+    elif stored := _of_source(tokenizer):
+        if revision is not None:
+            raise bad_argument("revision", revision, "left out unless the tokenizer is a Hub id")
+        files = stored
     else:
         files = _by_name(tokenizer, revision) if is_name else objects.files_of(tokenizer)
     held = getattr(tokenizer, "_loaded", None)
     return _alone(files, pattern, special_tokens), held if isinstance(held, LoadedTokenizer) else None
+
+
+def stored_tokenizer(source: Location, plan: Plan) -> TokenizerFiles:
+    data, config = (
+        read_tokenizer_file(source, plan, name) for name in (names.TOKENIZER, names.TOKENIZER_CONFIG)
+    )
+    return TokenizerFiles(plan.vocabulary.name, data, {CONFIG_FILE: json.loads(config)}, is_stored=True)
+
+
+def _of_source(source: Any) -> TokenizerFiles | None:
+    """The tokenizer that a source was built with, given its folder or a `Source`."""
+    if isinstance(meta := getattr(source, "meta", None), Meta):
+        # A Source's own path may be relative to a folder that the process has left.
+        folder = source._shards.source if hasattr(source, "_shards") else locate(source.path)
+    elif isinstance(source, str | os.PathLike | Location) and (locate(source) / names.META).stat():
+        meta = read_meta(folder := locate(source))
+    else:
+        return None
+    return stored_tokenizer(folder, read_plan(folder, meta.builds[0]))
 
 
 def _alone(
@@ -158,7 +187,7 @@ def _by_name(name: object, revision: str | None) -> TokenizerFiles:
         raise ConfigError(
             Code.TOKENIZER_NOT_FOUND,
             f"no tokenizer at {name}",
-            f"it is neither a file nor a folder that holds a {MAIN_FILE}",
+            f"it is neither a file nor a folder that holds a {MAIN_FILE} or a source",
             "check the path; transformers' save_pretrained writes such a folder",
         )
     if revision and hub_id[2] not in (None, revision):

@@ -59,7 +59,8 @@ class Tokenizer:
         Args:
             source: A tokenizer.json or its folder, on disk or S3; what `save` wrote; a Hub id; the name of a
                 tiktoken encoding; a .tiktoken, .tbm or Pruned BPE file; or a tokenizer of `tokenizers`,
-                transformers or tiktoken.
+                transformers or tiktoken. A `Source`, or a source's folder, gives the tokenizer that it was
+                built with, and its EOS. `parse_special` is not taken from it.
             revision: The branch, tag or commit of a Hub id.
             pattern: The split pattern, as a name such as "cl100k" or a regex, for a file that holds none.
             special_tokens: The special tokens of such a file, as a list or a dict from token to id.

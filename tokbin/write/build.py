@@ -43,12 +43,12 @@ from tokbin.write.target import Target, changes_since
 with needs_extra("build", "building a source"):
     from tokbin.inputs.member_checks import member_issues
     from tokbin.tokenizer.loaded import LoadedTokenizer
-    from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build
-    from tokbin.write.encoding import SampleCheck
+    from tokbin.tokenizer.loading import SpecialTokens, fetch, load_for_build, stored_tokenizer
     from tokbin.write.estimate import Estimate, estimate, what_is_read
     from tokbin.write.input_check import count_unchanged
-    from tokbin.write.planning import Request, plan_build, stored_tokenizer
+    from tokbin.write.planning import Request, plan_build
     from tokbin.write.record_job import Limits, RecordJob, Stop
+    from tokbin.write.sample_check import SampleCheck
     from tokbin.write.worker import BuildWorker
 
 Inputs: TypeAlias = "PathLike | Iterable[PathLike]"

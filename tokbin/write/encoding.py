@@ -1,4 +1,4 @@
-"""From shaped texts to documents of ids, with the holdout, and the check of the kernel on samples of them.
+"""From shaped texts to documents of ids, with the holdout, and samples for the check of the kernel.
 
 Workers only take samples. The driver compares them with `tokenizers`, since loading that would cost each
 worker up to a second and 200 MB.
@@ -6,19 +6,15 @@ worker up to a second and 200 MB.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokbin.errors import Issue, TokbinError
 from tokbin.format.manifest import Cursor
-from tokbin.format.run_files import Disagreement
 from tokbin.format.settings import Settings
 from tokbin.native.strings import Strings
-from tokbin.storage import Location
 from tokbin.tokenizer import agreement
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
 from tokbin.tokenizer.spelt_out import SpeltOut
@@ -97,46 +93,6 @@ def held_out(texts: Strings, fraction: float) -> NDArray[np.bool_]:
         (crc32(data[start:stop]) for start, stop in pairwise(texts.offsets.tolist())), np.int64
     )
     return hashes < int(fraction * 2**32)
-
-
-class SampleCheck:
-    """Judges a build's samples. The worst disagreement is stored with the build, and holds for later runs."""
-
-    def __init__(self, folder: Location, name: Callable[[Disagreement], str]) -> None:
-        """`name` says which document it is in."""
-        self._folder, self._name = folder, name
-        self._found: Disagreement | None = None
-        self._spelt_out = SpeltOut()
-
-    def fails(self, tokenizer: LoadedTokenizer, unit: int, samples: list[Sample | SpeltOut]) -> bool:
-        """Whether the build must stop, and `check` will raise."""
-        for sample in samples:
-            if isinstance(sample, SpeltOut):
-                self._spelt_out.add(sample)
-            elif not self._has_failed and (why := tokenizer.difference(sample.text, sample.ids)):
-                is_binding = agreement.is_binding(tokenizer, sample.text)
-                # One warning is enough, and it must not replace what another driver has found.
-                if is_binding or not (self._found or Disagreement.read(self._folder)):
-                    self._found = Disagreement(unit, sample.document, why, is_binding)
-                    self._found.write(self._folder)
-        return self._has_failed
-
-    @property
-    def _has_failed(self) -> bool:
-        return bool(self._found and self._found.is_binding)
-
-    def check(self) -> list[Issue]:
-        """Raises for what any driver of this build has found, or gives what there is to say."""
-        if not (found := Disagreement.read(self._folder) or self._found):
-            return self._spelt_out.issues()
-        if found.is_binding:
-            raise self.error(found)
-        return [agreement.warning(self._name(found), found.why), *self._spelt_out.issues()]
-
-    def error(self, found: Disagreement | None = None) -> TokbinError:
-        found = found or self._found
-        assert found
-        return agreement.error(self._name(found), found.why)
 
 
 def _excerpt(texts: Strings) -> tuple[int, Strings]:

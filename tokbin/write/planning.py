@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokbin.errors import Code, Issue, ResumeError, bad_argument
 from tokbin.format import names
-from tokbin.format.inventory import read_tokenizer_file
 from tokbin.format.plan import InputFile, Plan, read_plan
 from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings, flag
 from tokbin.inputs.discovery import discover, on_hub
 from tokbin.inputs.units import plan_units, unit_size_for
 from tokbin.progress import Reporter
-from tokbin.storage import Location, PathLike
-from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.storage import PathLike
 from tokbin.tokenizer.loaded import LoadedTokenizer
-from tokbin.tokenizer.loading import load_for_build
+from tokbin.tokenizer.loading import load_for_build, stored_tokenizer
 from tokbin.write.held import HeldFiles
 from tokbin.write.target import Decision, Target, builds_now, check_vocabulary
 
@@ -127,15 +124,6 @@ def new_plan(target: Target, settings: Settings, tokenizer: LoadedTokenizer) -> 
     """As yet without inputs."""
     base = builds_now(target.meta, settings.splits)
     return Plan.new(settings, tokenizer.vocabulary, tokenizer.stored_files, tokenizer.engine_version, base)
-
-
-def stored_tokenizer(source: Location, plan: Plan) -> TokenizerFiles:
-    data, config = (
-        read_tokenizer_file(source, plan, name) for name in (names.TOKENIZER, names.TOKENIZER_CONFIG)
-    )
-    return TokenizerFiles(
-        plan.vocabulary.name, data, {"tokenizer_config.json": json.loads(config)}, is_stored=True
-    )
 
 
 def _pinned_commits(

@@ -38,8 +38,9 @@ from tokbin.write.target import Target
 
 with needs_extra("build", "writing a source"):
     from tokbin.tokenizer.loading import SpecialTokens, load_for_build
-    from tokbin.write.encoding import SampleCheck, UnitEncoder
+    from tokbin.write.encoding import UnitEncoder
     from tokbin.write.planning import new_plan
+    from tokbin.write.sample_check import SampleCheck
 
 _NO_TEXT: Any = object()
 

@@ -50,6 +50,11 @@ Strings patterns_of(Family family) {
       return {"(?:" + cased + ")" + suffix + "?|" + three + other + paths};
     case Family::kTekken:
       return {cased + "|" + one + other + paths};
+    case Family::kKimi: {
+      const std::string up = "[" + upper + R"(&&[^\p{Han}]])", low = "[" + lower + R"(&&[^\p{Han}]])";
+      const std::string words = prefix + up + "*" + low + "+|" + prefix + up + "+" + low + "*";
+      return {R"(\p{Han}+|(?:)" + words + ")" + suffix + "?|" + three + other + lines};
+    }
     case Family::kDeepSeek:
       return {three, "[\u4e00-\u9fa5\u3040-\u30ff]+",
               R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+)" + lines};

@@ -24,8 +24,11 @@ from tests.native.pipelines import (
 
 # One of each class that some family tells apart, in each size.
 KINDS = [*"aZ7/.'\0 \t\n", *"\xa0жЖ\u0301²", *"中ก・\u3099\u3040\u3000\u200b", *"\U00020000😀", "'s", "'LL"]
+# A letter, a modifier, a numeral, a radical and a mark of the Han script.
+HAN = "中\u3005\u3007\u2e80\U00016ff0"
 ATOMS = [
     *KINDS,
+    *HAN[1:],
     *"bzA09:@[`{~\x08\x0e\x1c\x7f\v\f\r\x85\u2028éǅʰ٣Ⅳあ€\U0001d400\U0001d7d8\U00011de0\U000e0100\U0010ffff",
     *[
         "'t",
@@ -127,6 +130,15 @@ def test_slashes_and_marks_after_punctuation(any_pair_merges, family):
     rng = random.Random(0)
     texts = ["".join(rng.choices("!\n//\u0301aA", k=rng.randint(1, 150))) for _ in range(1000)]
     any_pair_merges(family).check([*texts, "!" + "\n//\u0301!" * 100], dtypes=ONE_WIDTH)
+
+
+def test_han_characters_that_continue_numbers_and_punctuation(any_pair_merges):
+    rng, atoms = random.Random(0), [*HAN, *"1٣ !\n\u0301aAก", "'s"]
+    texts = ["".join(each) for each in itertools.product(atoms, repeat=3)]
+    texts += ["".join(rng.choices(rng.sample(atoms, 4), k=rng.randint(1, 150))) for _ in range(1500)]
+    texts += ["".join(rng.choices("1\u3007", k=100)) for _ in range(100)]
+    texts += ["ก" + "A" * count + last for count in range(50, 130) for last in HAN]
+    any_pair_merges("kimi").check(texts, dtypes=ONE_WIDTH)
 
 
 @pytest.mark.parametrize("family", SPLITS)

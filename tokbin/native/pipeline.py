@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 NO_ID = 2**21 - 1
 
 Family = Literal[
-    "gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k", "tekken", "deepseek", "sentencepiece"
+    "gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k", "tekken", "kimi", "deepseek", "sentencepiece"
 ]
 Rewrite = Literal["nothing", "nfc", "spaces"]
 Prefix = Literal["never", "always", "if-missing", "if-missing-at-start"]

@@ -143,7 +143,7 @@ Batch batch_of(const Bytes& data, const Offsets& offsets) {
 
 Family family_named(const std::string& name) {
   return named<Family>(
-      name, {"gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k", "tekken", "deepseek", "sentencepiece"});
+      name, {"gpt2", "smollm", "cl100k", "qwen2", "qwen3.5", "o200k", "tekken", "kimi", "deepseek", "sentencepiece"});
 }
 
 }  // namespace tokbin

@@ -15,7 +15,7 @@ struct Classes {
   Mask newline, blank, space;        // of white: \r and \n; the rest; U+0020
   Mask letter, upper, lower;         // a letter without case is both
   Mask mark, number, symbol;         // \p{M}; \p{N}; \p{P} and \p{S}
-  Mask digit, cjk;                   // to the Digits step; to DeepSeek
+  Mask digit, cjk;                   // to the Digits step; to DeepSeek or Kimi
   Mask apostrophe, slash, ascii;
   Mask lead, lead_of_three, tail;    // first bytes of multi-byte characters; of some; their other bytes
 };

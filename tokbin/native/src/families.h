@@ -93,6 +93,39 @@ struct O200k {
   }
 };
 
+// As O200k, but punctuation takes no slashes, and a piece that starts with a Han character is the whole run of
+// them. Han numerals and radicals also continue numbers and punctuation. It reads TraitTable::with_han().
+struct Kimi {
+  template <class Scan>
+  [[gnu::always_inline]] static Mask starts(const Classes& is, Scan& scan) {
+    const Mask han = is.cjk, wordlike = is.letter | is.mark, radical = han & is.symbol;
+    const Mask other = is.solid & ~wordlike & ~is.number & ~han, after_space = scan.after(is.space);
+    const Mask openers = ((other | radical) & after_space) | (other & ~scan.before(wordlike));
+    const Mask punctuation = scan.spread(openers, other | radical | is.mark);
+    const Mask trailers = scan.spread(scan.after(punctuation) & is.newline, is.newline);
+
+    // A Han numeral that would open a group ends the number instead, which moves the later groups.
+    Mask numbers, groups, stops = 0, stop;
+    const Scan unsettled = scan;
+    do {
+      scan = unsettled;
+      numbers = scan.spread(is.number & ~han, is.number & ~stops);
+      groups = scan.template groups<3>(numbers);
+      stop = groups & han & ~without_lowest(groups & han);
+      stops |= stop;
+    } while (stop);
+
+    const Mask after_word = scan.after(wordlike & ~punctuation);
+    const Mask suffixes = scan.template contractions<Contraction::kOnePerWord>(after_word & is.apostrophe);
+    const Mask word = wordlike & ~punctuation & ~suffixes, prefixes = other & ~punctuation & ~(suffixes >> 1);
+    Mask found = groups | prefixes | (scan.run_starts(punctuation) & ~after_space);
+    found |= scan.run_starts(han & ~numbers & ~punctuation);
+    found |= word & ~scan.after(word | prefixes | is.blank);
+    found |= O200k<3, true>::case_breaks(is, scan, word);
+    return found | white_starts(is, scan, is.white & ~trailers, is.solid);
+  }
+};
+
 // Numbers and CJK are set apart first. One ASCII symbol takes the ASCII letters after it. Controls and
 // unassigned characters match nothing, except as a word's prefix.
 struct DeepSeek {
@@ -131,6 +164,7 @@ void with_family(Family family, Visit visit) {
     case Family::kQwen35: return visit(Cl100k<1, true>{});
     case Family::kO200k: return visit(O200k<3, true>{});
     case Family::kTekken: return visit(O200k<1, false>{});
+    case Family::kKimi: return visit(Kimi{});
     case Family::kDeepSeek: return visit(DeepSeek{});
     case Family::kSentencePiece: return visit(Unsplit{});
   }

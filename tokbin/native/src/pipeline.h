@@ -6,7 +6,7 @@
 
 namespace tokbin {
 
-enum class Family { kGpt2, kSmolLm, kCl100k, kQwen2, kQwen35, kO200k, kTekken, kDeepSeek, kSentencePiece };
+enum class Family { kGpt2, kSmolLm, kCl100k, kQwen2, kQwen35, kO200k, kTekken, kKimi, kDeepSeek, kSentencePiece };
 
 // SentencePiece writes a space as U+2581. The kernel does the reverse, which leaves most text as it is.
 enum class Rewrite {

@@ -18,7 +18,7 @@ template <class Block, class Pattern, class Sink>
 [[gnu::always_inline]] inline void split(const uint8_t* begin, const uint8_t* end, const uint8_t* limit,
                                          Sink& sink) {
   constexpr bool kHasPattern = !std::is_same_v<Pattern, Unsplit>;
-  const TraitTable& table = TraitTable::get();
+  const TraitTable& table = std::is_same_v<Pattern, Kimi> ? TraitTable::with_han() : TraitTable::get();
   Classifier<Block, kHasPattern> classifier;
   Scan<Block> scan(table, end);
   for (const uint8_t* text = begin;; text += kStep) {

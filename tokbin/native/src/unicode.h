@@ -38,6 +38,8 @@ enum Trait : uint8_t {
 class TraitTable {
  public:
   static const TraitTable& get();
+  // For Kimi: kCjk marks the Han script, whose letters are no letters and whose marks are symbols.
+  static const TraitTable& with_han();
 
   template <size_t Size>
   uint8_t of_sized(const uint8_t* at) const {
@@ -51,7 +53,7 @@ class TraitTable {
   }
 
  private:
-  TraitTable();
+  explicit TraitTable(bool sets_han_apart);
 
   std::vector<uint8_t> traits_;  // by code point, up to the last that has any
 };

@@ -5,16 +5,17 @@ from tokbin.native.pipeline import Family
 _SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _PREFIX = r"[^\r\n\p{L}\p{N}]?"
 _WHITE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_UPPER, _LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
 
 
 def _cl100k(digits: str, word: str = r"\p{L}", marks: str = "") -> str:
     return rf"{_SUFFIX}|{_PREFIX}{word}+|{digits}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|{_WHITE}"
 
 
-def _o200k(digits: str, suffix: str) -> str:
-    words = f"{_PREFIX}{_UPPER}*{_LOWER}+{suffix}|{_PREFIX}{_UPPER}+{_LOWER}*{suffix}"
-    return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_WHITE}"
+def _o200k(digits: str, suffix: str, within: str = "", slash: str = "/") -> str:
+    upper, lower = f"[{_UPPER}{within}]", f"[{_LOWER}{within}]"
+    words = f"{_PREFIX}{upper}*{lower}+{suffix}|{_PREFIX}{upper}+{lower}*{suffix}"
+    return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n{slash}]*|{_WHITE}"
 
 
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -27,6 +28,7 @@ PATTERNS: dict[Family, tuple[str, ...]] = {
     "qwen3.5": (_cl100k(r"\p{N}", r"[\p{L}\p{M}]", r"\p{M}"),),
     "o200k": (_o200k(r"\p{N}{1,3}", _SUFFIX + "?"),),
     "tekken": (_o200k(r"\p{N}", ""),),
+    "kimi": (r"[\p{Han}]+|" + _o200k(r"\p{N}{1,3}", _SUFFIX + "?", within=r"&&[^\p{Han}]", slash=""),),
     "deepseek": (
         r"\p{N}{1,3}",
         "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",

@@ -124,6 +124,10 @@ def _fetch(
         if compiled_file.is_compiled(location, data):
             compiled = compiled_file.read(location, data)
             return _alone(compiled.files, pattern, special_tokens), compiled
+        if location.name == tiktoken_file.MODEL_FILE and not str(tokenizer).endswith(location.name):
+            if found := tiktoken_file.from_folder(location, data, pattern, special_tokens):
+                return found, None
+            raise _needs_pattern(location)
         for form in _BARE_FORMATS:
             if form.recognises(location.name, data):
                 if pattern is None:
@@ -174,7 +178,12 @@ def _alone(
 
 def _file_at(path: str | os.PathLike[str] | Location) -> Location | None:
     location = locate(path)
-    for file in (location, location / MAIN_FILE, location / "tokenizer.model"):
+    for file in (
+        location,
+        location / MAIN_FILE,
+        location / "tokenizer.model",
+        location / tiktoken_file.MODEL_FILE,
+    ):
         if file.stat():
             return file
     listing = location / pruned_files.VISIBLE  # WordPiece has a file of this name too

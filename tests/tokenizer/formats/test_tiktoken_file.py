@@ -1,5 +1,6 @@
 """tiktoken itself is the oracle."""
 
+import json
 import random
 import sys
 
@@ -8,6 +9,7 @@ import tiktoken
 from tiktoken.load import load_tiktoken_bpe
 
 import tokbin
+from tests.native.pipelines import KIMI
 from tests.tokenizer.formats.vocabularies import (
     assert_damaged,
     assert_same,
@@ -112,3 +114,27 @@ def test_special_tokens_that_clash_are_refused(tmp_path, special, why):
 )
 def test_damage_is_named_with_its_line(tmp_path, old, new, message):
     assert_damaged(write_ranks(tmp_path / "a.tiktoken", ranks_of(b"ab", b"abc")), old, new, message)
+
+
+def test_kimis_folder_gives_its_pattern_and_special_tokens(tmp_path):
+    rng, alphabet = random.Random(0), [*ALPHABET, *"/文\u3007\u2e80"]
+    ranks = random_ranks(rng, alphabet, 400)
+    write_ranks(tmp_path / "tiktoken.model", ranks)
+    first = len(ranks)
+    listed = {first: {"content": "[BOS]"}, first + 2: {"content": "[EOS]"}}
+    config = {"added_tokens_decoder": listed, "eos_token": "[EOS]"}
+
+    def load(config, **options):
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+        return tokbin.Tokenizer.load(tmp_path, parse_special=True, **options)
+
+    with pytest.raises(tokbin.ConfigError, match="needs a split pattern"):
+        load(config)
+    assert load(config, pattern="gpt2").vocab_size == first + 3
+    with pytest.raises(tokbin.ConfigError, match="does not map ids to tokens"):
+        load({"added_tokens_decoder": {"x": 1}}, pattern="gpt2")
+
+    kimi = load(config | {"auto_map": {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]}})
+    assert (kimi.engine, kimi.eos_id, kimi.vocab_size) == ("native", first + 2, first + 256)
+    assert kimi.encode(f"[BOS]<|reserved_token_{first + 1}|>").ids == [first, first + 1]
+    assert_same(tmp_path, encoding(ranks, KIMI), random_texts(rng, alphabet, 300))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tokbin.errors import Code, ConfigError, MissingFileError, needs_extra
 from tokbin.storage import Location, concurrently
@@ -23,6 +24,11 @@ def from_file(location: Location, data: bytes) -> TokenizerFiles:
     # A model's bare ids may be another tokenizer's.
     of_ids = (*_MODEL_CONFIGS, ADDED_TOKENS_FILE)
     return _gather(location.name, data, lambda name: None if name in of_ids else read_if_there(folder / name))
+
+
+def configs_beside(location: Location) -> dict[str, dict[str, Any]]:
+    folder = location.parent
+    return _gather(folder.name, b"", lambda name: read_if_there(folder / name)).configs
 
 
 def from_hub(repository: str, revision: str | None) -> TokenizerFiles:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import base64
 import re
+from dataclasses import replace
 from typing import Any
 
 from tokbin.storage import Location
-from tokbin.tokenizer.files import TokenizerFiles
-from tokbin.tokenizer.formats import byte_level
+from tokbin.tokenizer.files import CONFIG_FILE, TokenizerFiles, unusable
+from tokbin.tokenizer.formats import byte_level, published
 from tokbin.tokenizer.formats.byte_level import (
     Parts,
     cannot_hold,
@@ -22,6 +23,8 @@ from tokbin.tokenizer.formats.byte_level import (
 from tokbin.tokenizer.formats.split_patterns import TIKTOKEN_CL100K
 
 FORM = "a .tiktoken file"
+MODEL_FILE = "tiktoken.model"
+_KIMI_CLASS, _KIMI_RESERVED_IDS = "tokenization_kimi.TikTokenTokenizer", 256
 _START = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
 _WHITE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _WHITE_BYTES = _WHITE.encode()
@@ -51,6 +54,34 @@ def read(
         tokens[token], lines[rank] = rank, number
     check_bytes(file, tokens)
     return spec_of(tokens, pattern, byte_level.numbered(special, lines))
+
+
+def from_folder(
+    file: Location, data: bytes, pattern: str | None, special: byte_level.SpecialTokens | None
+) -> TokenizerFiles | None:
+    """A model's tiktoken.model with its config files, or None if nothing says how it splits text."""
+    configs = published.configs_beside(file)
+    config = configs.get(CONFIG_FILE, {})
+    is_kimi = _KIMI_CLASS in str(config.get("auto_map"))
+    if pattern is None and not is_kimi:
+        return None
+    if not special:
+        first = len(data.split()) // 2
+        reserved = range(first, first + _KIMI_RESERVED_IDS) if is_kimi else ()
+        names = {number: f"<|reserved_token_{number}|>" for number in reserved} | _listed(file, config)
+        special = {text: number for number, text in names.items()}
+    spec = read(file, data, "kimi" if pattern is None else pattern, special)
+    return replace(TokenizerFiles.of(file.parent.name, spec), configs=configs)
+
+
+def _listed(file: Location, config: dict[str, Any]) -> dict[int, str]:
+    """tiktoken has no other added tokens than special ones, whatever the config calls them."""
+    try:
+        entries = config.get("added_tokens_decoder") or {}
+        return {int(number): str(entry["content"]) for number, entry in entries.items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        why = f"added_tokens_decoder in its {CONFIG_FILE} does not map ids to tokens"
+        raise unusable(str(file.parent), why, "fetch that file again, or give --special TOKEN=ID") from None
 
 
 def spec_of(tokens: dict[bytes, int], pattern: str, special_tokens: dict[str, int]) -> dict[str, Any]:

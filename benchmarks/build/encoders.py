@@ -10,7 +10,7 @@ from benchmarks.build.bench import Bench
 from benchmarks.build.contenders.in_memory import save_texts
 from benchmarks.build.job import Report
 from benchmarks.harness import forks, loopback
-from benchmarks.harness.venvs import GIGATOKEN, ORACLE, TOKENIZERS_1, Peer
+from benchmarks.harness.venvs import GIGATOKEN, ORACLE, SNAPTOKENS, TOKENIZERS_1, Peer
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,11 @@ class Encoder:
 
 
 OURS = Encoder("tokbin_kernel")
-PEERS = [Encoder("gigatoken_kernel", GIGATOKEN), Encoder("tokenizers1_kernel", TOKENIZERS_1)]
+PEERS = [
+    Encoder("gigatoken_kernel", GIGATOKEN),
+    Encoder("snaptokens_kernel", SNAPTOKENS),
+    Encoder("tokenizers1_kernel", TOKENIZERS_1),
+]
 REFERENCE = Encoder("oracle", ORACLE)
 
 

@@ -46,7 +46,7 @@ def measure(bench: Bench) -> list[str]:
 
     encoders = " / ".join(encoder.name.split()[0] for encoder in [OURS, *PEERS])
     header = ["family", "MB of text", *(part.name for part in parts), f"load, s: {encoders}"]
-    print_table("Families, one core: tokbin's MB/s, and its lead over the faster peer", header, rows)
+    print_table("Families, one core: tokbin's MB/s, and its lead over the fastest peer", header, rows)
     print("\n* The family's own pipeline over another's vocabulary.")
     print(*notes or [f"Every encoder's ids equal those of {REFERENCE.name} on the samples."], sep="\n")
     return failures

@@ -20,7 +20,7 @@ FUZZERS := $(patsubst tests/fuzz/fuzz_%.cpp,fuzz-%,$(wildcard tests/fuzz/fuzz_*.
 FUZZ_CXX := $(shell command -v ccache) clang++ -std=c++17 -O2 -g -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Itokbin/native/src
 FUZZ_SOURCES := $(filter-out tokbin/native/src/binding% tests/fuzz/fuzz_%,$(filter %.cpp,$(KERNEL)) $(wildcard tests/fuzz/*.cpp))
 
-.PHONY: demo test test-tokenizers-1 test-oldest-ray test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) lint lint-arm format docs lock
+.PHONY: demo test test-tokenizers-1 test-oldest-ray test-long test-sanitized test-arm test-installs fuzz $(FUZZERS) fuzz-compiled_file lint lint-arm format docs lock
 
 demo: $(VENV)/installed
 	@PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -45,7 +45,7 @@ test-long: $(VENV)/dev-installed
 
 # Python itself is not instrumented, so the runtimes are preloaded, and it frees too little at exit to seek leaks.
 # A report ends the process, and would be lost with pytest's usual capture.
-test-sanitized: SANITIZED = UBSAN_OPTIONS=print_stacktrace=1 \
+test-sanitized fuzz-compiled_file: SANITIZED = UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2:quarantine_size_mb=16 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" $(VENV)/sanitized/bin/python
 test-sanitized: $(VENV)/sanitized/installed
@@ -73,7 +73,9 @@ lint-arm:
 		tokbin/native/src/neon.cpp tokbin/native/src/kernel.cpp
 
 # Needs Debian's clang, libclang-rt-dev, libonig-dev and nlohmann-json3-dev. Each target runs for SECONDS.
-fuzz: $(FUZZERS)
+fuzz: $(FUZZERS) fuzz-compiled_file
+fuzz-compiled_file: $(VENV)/sanitized/installed
+	PYTHONPATH=tests $(SANITIZED) -m tests.fuzz.fuzz_compiled_file $(SECONDS)
 $(FUZZERS): fuzz-%: $(FUZZ)/fuzz_%
 	@mkdir -p $(FUZZ)/corpus/$*
 	$< -max_total_time=$(SECONDS) -timeout=20 -rss_limit_mb=4096 -len_control=20 -artifact_prefix=$(FUZZ)/$*- \

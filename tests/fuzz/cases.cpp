@@ -1,5 +1,7 @@
 #include "cases.h"
 
+#include <sys/prctl.h>
+
 #include <random>
 #include <set>
 
@@ -61,6 +63,11 @@ std::string excerpt(const std::string& text, FuzzedDataProvider& choices) {
   return begin == end ? " " : text.substr(begin, end - begin);
 }
 
+template <class Items>
+auto& any_of(Items& items, FuzzedDataProvider& choices) {
+  return *std::next(items.begin(), choices.ConsumeIntegralInRange<size_t>(0, items.size() - 1));
+}
+
 }  // namespace
 
 std::vector<std::string> documents_in(const std::string& bytes) {
@@ -110,5 +117,71 @@ Spec spec_for(Family family, const std::string& text, FuzzedDataProvider& choice
   }
   return spec;
 }
+
+void prune(Spec& spec, FuzzedDataProvider& choices) {
+  // Internal ids may lie past 16 bits while the ids that are written do not.
+  spec.first_internal_id = choices.PickValueInArray({2048, UINT16_MAX - 8});
+  std::mt19937 random(choices.ConsumeIntegral<uint8_t>());
+  const unsigned eighths = choices.PickValueInArray({4, 1, 7, 8});
+  std::map<uint32_t, uint32_t> internal_ids;
+  for (auto& [text, id] : spec.tokens) {
+    if (text.size() == 1 || random() % 8 >= eighths) continue;
+    const uint32_t internal_id = spec.first_internal_id + internal_ids.size();
+    internal_ids[std::exchange(id, internal_id)] = internal_id;
+  }
+  for (Merge& merge : spec.merges) {
+    for (uint32_t* id : {&merge.left, &merge.right, &merge.result}) {
+      if (internal_ids.count(*id)) *id = internal_ids[*id];
+    }
+  }
+}
+
+void damage(Spec& spec, FuzzedDataProvider& choices) {
+  const auto id = [&] {
+    const uint32_t near =
+        choices.PickValueInArray<uint32_t>({0, 0, 256, 512, UINT16_MAX, kNoToken, UINT32_MAX});
+    return choices.ConsumeBool() ? choices.ConsumeIntegral<uint32_t>()
+                                 : near + choices.ConsumeIntegral<uint8_t>();
+  };
+  const auto text = [&] { return choices.ConsumeRandomLengthString(80); };
+  const int kind = choices.ConsumeIntegralInRange(0, 11);
+  if (kind == 0) spec.ignores_merges = !spec.ignores_merges;
+  if (kind == 1) spec.family = static_cast<Family>(choices.ConsumeIntegralInRange(0, kFamilies - 1));
+  if (kind == 2) any_of(spec.byte_ids, choices) = id();
+  if (kind == 3) spec.tokens[text()] = id();
+  if (kind == 4) spec.merges.push_back({id(), id(), id()});
+  if (kind == 5)
+    any_of(spec.stages, choices).added.push_back({text(), id(), false, true, choices.ConsumeBool()});
+  if (kind == 6 && !spec.tokens.empty()) any_of(spec.tokens, choices).second = id();
+  if (kind == 7 && !spec.tokens.empty()) spec.tokens.erase(std::string(any_of(spec.tokens, choices).first));
+  if (kind == 8 && !spec.merges.empty()) {
+    Merge& merge = any_of(spec.merges, choices);
+    *choices.PickValueInArray({&merge.left, &merge.right, &merge.result}) = id();
+  }
+  if (kind == 9) spec.first_internal_id = id();
+  if (kind == 10) spec.takes_fewest = !spec.takes_fewest;
+  if (kind == 11 && !spec.merges.empty()) {  // ids that exist get past the first checks
+    Merge& merge = any_of(spec.merges, choices);
+    const Merge other = any_of(spec.merges, choices);
+    *choices.PickValueInArray({&merge.left, &merge.right, &merge.result}) =
+        choices.PickValueInArray({other.left, other.right, other.result});
+  }
+}
+
+Case::Case(FuzzedDataProvider& choices, int families) {
+  const auto family = static_cast<Family>(choices.ConsumeIntegralInRange(0, families - 1));
+  is_wide = choices.ConsumeBool();
+  has_markers = choices.ConsumeBool();
+  documents = documents_in(choices.ConsumeBytesAsString(choices.remaining_bytes() / 2));
+  std::string text;
+  for (std::string& document : documents) text += document = mended(document);
+  spec = spec_for(family, text, choices);
+  documents.push_back(text);
+  if (choices.ConsumeIntegral<uint8_t>() == 1) {  // longer than a queue, and than a window of merging
+    while (!text.empty() && documents.back().size() < 3000) documents.back() += text;
+  }
+}
+
+int without_huge_pages() { return prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
 
 }  // namespace tokbin

@@ -8,6 +8,7 @@
 namespace tokbin {
 
 constexpr int kFamilies = static_cast<int>(Family::kSentencePiece) + 1;
+constexpr int kByteFamilies = static_cast<int>(Family::kSentencePiece);
 
 // The documents between the 0xFF bytes.
 std::vector<std::string> documents_in(const std::string& bytes);
@@ -20,5 +21,23 @@ Spec spec_for(Family family, const std::string& text, FuzzedDataProvider& choice
 
 // Adds the merge, and its token if that is new.
 void add_merge(Spec& spec, const std::string& left, const std::string& right);
+
+// Makes some of a byte-level tokenizer's tokens internal.
+void prune(Spec& spec, FuzzedDataProvider& choices);
+
+// One wrong entry. Repeated, it reaches any table.
+void damage(Spec& spec, FuzzedDataProvider& choices);
+
+// Documents from half of the input, and a well-formed tokenizer for them, of one of the first `families`.
+struct Case {
+  Case(FuzzedDataProvider& choices, int families);
+
+  std::vector<std::string> documents;
+  Spec spec;
+  bool is_wide, has_markers;
+};
+
+// For a fuzzer that makes new tables for each input. Each would spend milliseconds on zeroing a huge page.
+int without_huge_pages();
 
 }  // namespace tokbin

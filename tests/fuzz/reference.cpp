@@ -64,22 +64,6 @@ Strings patterns_of(Family family) {
   std::abort();
 }
 
-// Each pattern cuts the pieces that the one before it left, on both sides of each match.
-Strings split(Family family, const std::string& text) {
-  Strings pieces{text};
-  for (const std::string& pattern : patterns_of(family)) {
-    for (const std::string& piece : std::exchange(pieces, {})) {
-      for (size_t done = 0; done < piece.size();) {
-        const auto [begin, end] = search(pattern, piece, done);
-        if (begin > done) pieces.push_back(piece.substr(done, begin - done));
-        if (end > begin) pieces.push_back(piece.substr(begin, end - begin));
-        done = end;
-      }
-    }
-  }
-  return pieces;
-}
-
 // The standard's three steps over the whole text. Only the tables are the kernel's.
 std::string nfc(const std::string& text) {
   const NfcTables& tables = NfcTables::get();
@@ -150,6 +134,22 @@ bool Reference::is_utf8(const std::string& text) {
 
 bool Reference::knows(const std::string& text) { return search(R"(\p{Cn})", text).first == text.size(); }
 
+// Each pattern cuts the pieces that the one before it left, on both sides of each match.
+Strings Reference::split(Family family, const std::string& text) {
+  Strings pieces{text};
+  for (const std::string& pattern : patterns_of(family)) {
+    for (const std::string& piece : std::exchange(pieces, {})) {
+      for (size_t done = 0; done < piece.size();) {
+        const auto [begin, end] = search(pattern, piece, done);
+        if (begin > done) pieces.push_back(piece.substr(done, begin - done));
+        if (end > begin) pieces.push_back(piece.substr(begin, end - begin));
+        done = end;
+      }
+    }
+  }
+  return pieces;
+}
+
 Strings Reference::symbols(const Spec& spec, const std::string& text) {
   Strings symbols;
   for (size_t at = 0, size; at < text.size(); at += size) {
@@ -161,7 +161,9 @@ Strings Reference::symbols(const Spec& spec, const std::string& text) {
 
 void Reference::run_stage(size_t number, const std::string& text, bool at_start, Ids& ids) const {
   if (number == spec_.stages.size()) {
-    for (const std::string& piece : split(spec_.family, text)) merge(piece, ids);
+    for (const std::string& piece : split(spec_.family, text)) {
+      spec_.takes_fewest ? take_fewest(piece, ids) : merge(piece, ids);
+    }
     return;
   }
   const StageSpec& stage = spec_.stages[number];
@@ -188,8 +190,13 @@ void Reference::run_stage(size_t number, const std::string& text, bool at_start,
   pass_on(text.substr(done));
 }
 
+bool Reference::is_visible(const std::string& text) const {
+  const auto found = spec_.tokens.find(text);
+  return found != spec_.tokens.end() && found->second < spec_.first_internal_id;
+}
+
 void Reference::merge(const std::string& piece, Ids& ids) const {
-  if (spec_.ignores_merges && spec_.tokens.count(piece)) return ids.push_back(spec_.tokens.at(piece));
+  if (spec_.ignores_merges && is_visible(piece)) return ids.push_back(spec_.tokens.at(piece));
   Ids parts;
   for (const std::string& symbol : symbols(spec_, piece)) {
     if (spec_.tokens.count(symbol)) {
@@ -202,18 +209,43 @@ void Reference::merge(const std::string& piece, Ids& ids) const {
     const auto found = at + 1 < parts.size() ? ranks_.find({parts[at], parts[at + 1]}) : ranks_.end();
     return found == ranks_.end() ? SIZE_MAX : found->second;
   };
+  std::vector<Ids> written;  // for each part: itself, or what its two parts write if it is internal
+  for (const uint32_t part : parts) written.push_back({part});
   std::vector<size_t> ranks;
   for (size_t at = 0; at < parts.size(); ++at) ranks.push_back(rank_at(at));
   while (!parts.empty()) {
     const size_t at = std::min_element(ranks.begin(), ranks.end()) - ranks.begin();
     if (ranks[at] == SIZE_MAX) break;
     parts[at] = spec_.merges[ranks[at]].result;
+    written[at].insert(written[at].end(), written[at + 1].begin(), written[at + 1].end());
+    if (parts[at] < spec_.first_internal_id) written[at] = {parts[at]};
+    written.erase(written.begin() + at + 1);
     parts.erase(parts.begin() + at + 1);
     ranks.erase(ranks.begin() + at + 1);
     ranks[at] = rank_at(at);
     if (at > 0) ranks[at - 1] = rank_at(at - 1);
   }
-  ids.insert(ids.end(), parts.begin(), parts.end());
+  for (const Ids& each : written) ids.insert(ids.end(), each.begin(), each.end());
+}
+
+// Tries every token at every place. Of equally short encodings, it takes the one whose first token is longest.
+void Reference::take_fewest(const std::string& piece, Ids& ids) const {
+  std::string kept;
+  for (const std::string& symbol : symbols(spec_, piece)) kept += symbol;
+  std::vector<size_t> count(kept.size() + 1);                   // of the tokens from each place on
+  std::vector<std::pair<size_t, uint32_t>> first(kept.size());  // the first one's size and id
+  for (size_t at = kept.size(); at-- > 0;) {
+    first[at] = {1, spec_.byte_ids[bytes_of(kept)[at]]};
+    // In the map's order, a token comes after those that it starts with.
+    auto token = spec_.tokens.lower_bound(kept.substr(at, 1));
+    for (; token != spec_.tokens.end() && token->first[0] == kept[at]; ++token) {
+      const auto& [text, id] = *token;
+      if (id >= spec_.first_internal_id || kept.compare(at, text.size(), text) != 0) continue;
+      if (count[at + text.size()] <= count[at + first[at].first]) first[at] = {text.size(), id};
+    }
+    count[at] = count[at + first[at].first] + 1;
+  }
+  for (size_t at = 0; at < kept.size(); at += first[at].first) ids.push_back(first[at].second);
 }
 
 }  // namespace tokbin

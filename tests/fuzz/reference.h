@@ -23,6 +23,8 @@ struct Spec {
   std::vector<Merge> merges;
   std::array<uint32_t, 256> byte_ids{};
   std::array<StageSpec, 2> stages;
+  uint32_t first_internal_id = kNoToken;
+  bool takes_fewest = false, has_only_effective = false;
 };
 
 class Reference {
@@ -37,12 +39,16 @@ class Reference {
   // kernel's.
   static bool knows(const std::string& text);
 
+  static std::vector<std::string> split(Family family, const std::string& text);
+
   // Bytes, or characters under SentencePiece, without the dropped ones.
   static std::vector<std::string> symbols(const Spec& spec, const std::string& text);
 
  private:
   void run_stage(size_t number, const std::string& text, bool at_start, Ids& ids) const;
+  bool is_visible(const std::string& text) const;
   void merge(const std::string& piece, Ids& ids) const;
+  void take_fewest(const std::string& piece, Ids& ids) const;
 
   const Spec& spec_;
   std::map<std::pair<uint32_t, uint32_t>, size_t> ranks_;

@@ -1,6 +1,8 @@
 // One tokenizer on both paths of the kernel, at one width of id.
 #pragma once
 
+#include <stdexcept>
+
 #include "cases.h"
 #include "check.h"
 #include "kernel.h"
@@ -27,6 +29,9 @@ class Packed {
 
 inline Pipeline pipeline_of(const Spec& spec) {
   Model model{{}, spec.merges, spec.byte_ids, spec.family == Family::kSentencePiece, spec.ignores_merges};
+  model.first_internal_id = spec.first_internal_id;
+  model.takes_fewest = spec.takes_fewest;
+  model.has_only_effective = spec.has_only_effective;
   std::vector<std::vector<char>> texts;  // a string's spare bytes would hide a read past its end
   for (const auto& [text, id] : spec.tokens) {
     texts.emplace_back(text.begin(), text.end());
@@ -82,5 +87,21 @@ class Trial {
   Output output_;
   std::vector<std::unique_ptr<Encoder>> encoders_;
 };
+
+// The kernel gets `spec`, and must give the reference's ids for the case. Half of the time `spec` is damaged
+// first; then it must be refused, or else give the same ids on both paths.
+inline void check_or_damage(const Case& it, Spec spec, FuzzedDataProvider& choices) {
+  const int damages = choices.PickValueInArray({0, 0, 0, 0, 1, 2, 4, 32});
+  for (int turn = 0; turn < damages; ++turn) damage(spec, choices);
+  std::optional<Trial> trial;
+  try {
+    trial.emplace(spec, it.is_wide, it.has_markers);
+  } catch (const std::invalid_argument&) {
+    CHECK(damages > 0);
+    return;
+  }
+  const Reference reference(it.spec);
+  trial->check(it.documents, damages ? nullptr : &reference);
+}
 
 }  // namespace tokbin

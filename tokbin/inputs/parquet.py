@@ -70,14 +70,11 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
         ends = zip(sizes, accumulate(sizes.values()), strict=True)
         ranges = _column_ranges(file, part.size, [g for g, end in ends if end > part.done], leaves)
         expect(stored, (each for group in ranges.values() for each in group.values()))
-        place, n_rows = 0, max(sum(sizes.values()), 1)
         is_remote = part.location.is_remote and part.stored is None
-        for group, size in sizes.items():
-            end = place + size
-            if end <= part.done:
-                yield Records.none(end)
-            else:
-                chunks = {n: Chunk(stored, *span, is_remote=is_remote) for n, span in ranges[group].items()}
+
+        def pieces() -> Iterator[pa.RecordBatch]:
+            for group, spans in ranges.items():
+                chunks = {leaf: Chunk(stored, *span, is_remote=is_remote) for leaf, span in spans.items()}
                 source.chunks = list(chunks.values())
                 bounds = [
                     _steps(
@@ -85,23 +82,22 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
                     )
                     for leaf, chunk in chunks.items()
                 ]
-                pieces = _decoded(file, group, leaves, bounds)
-                # Joining dictionaries would hash each of their entries again.
-                for rows in pieces if columns.dictionaries else _joined(pieces):
-                    for made in columns.batches(rows, place):
-                        # By rows, since pyarrow reads far ahead.
-                        made.position = part.start + (part.stop - part.start) * made.end // n_rows
-                        yield made
-                    place += len(rows)
-                if place != end:
-                    raise pa.ArrowInvalid(
-                        f"row group {group} does not hold the number of rows that it states"
-                    )
-            place = end
+                yield from _decoded(file, group, sizes[group], leaves, bounds)
+
+        if place := sum(size for group, size in sizes.items() if group not in ranges):
+            yield Records.none(place)
+        n_rows = max(sum(sizes.values()), 1)
+        # Joining dictionaries would hash each of their entries again.
+        for rows in pieces() if columns.dictionaries else _joined(pieces()):
+            for made in columns.batches(rows, place):
+                # By rows, since pyarrow reads far ahead.
+                made.position = part.start + (part.stop - part.start) * made.end // n_rows
+                yield made
+            place += len(rows)
 
 
 def _decoded(
-    file: pq.ParquetFile, group: int, leaves: list[int], bounds: list[Iterator[int]]
+    file: pq.ParquetFile, group: int, n_rows: int, leaves: list[int], bounds: list[Iterator[int]]
 ) -> Iterator[pa.RecordBatch]:
     """The group's rows, never more at once than any column's next step."""
     # Where the pages run out, pyarrow either ends too or says what is wrong.
@@ -111,10 +107,13 @@ def _decoded(
         yield rows
         left = [n - len(rows) if n > len(rows) else next(each) for n, each in zip(left, bounds, strict=True)]
         file.reader.set_batch_size(min(left))
+        n_rows -= len(rows)
+    if n_rows:
+        raise pa.ArrowInvalid(f"row group {group} does not hold the number of rows that it states")
 
 
 def _joined(pieces: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Small pieces are gathered, since each batch costs as much again further on."""
+    """Small pieces and row groups are gathered, since each batch costs as much again further on."""
     held: list[pa.RecordBatch] = []
     n_bytes = n_rows = 0
     for rows in pieces:

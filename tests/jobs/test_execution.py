@@ -9,17 +9,15 @@ from tokbin.jobs import execution
 from tokbin.write.record_job import RecordJob
 
 
-def wants_ray(
-    address=None, cpus=8, n_bytes=1 << 30, name="a.jsonl.zst", file_size=1 << 20, engine="native", valid=None
-):
+def wants_ray(address=None, cpus=8, n_bytes=1 << 30, name="a.jsonl.zst", file_size=1 << 20, engine="native"):
     files = [InputFile(0, name, file_size, "")] * 3
-    plan = SimpleNamespace(files=files, settings=Settings(valid=valid), engine=EngineVersion(engine, "1"))
+    plan = SimpleNamespace(files=files, settings=Settings(), engine=EngineVersion(engine, "1"))
     job = SimpleNamespace(is_mostly_native=lambda: RecordJob.is_mostly_native(SimpleNamespace(plan=plan)))
     return execution.wants_ray(job, address, cpus, n_bytes)
 
 
 @pytest.mark.parametrize(
-    "change", [{"cpus": 9}, {"file_size": 4096}, {"name": "a.csv"}, {"engine": "tokenizers"}, {"valid": 0.1}]
+    "change", [{"cpus": 9}, {"file_size": 4096}, {"name": "a.csv"}, {"engine": "tokenizers"}]
 )
 def test_ray_is_started_only_where_it_repays(monkeypatch, change):
     if "ray" in sys.modules:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokbin import native
+
+if native.AVAILABLE:
+    import tokbin.native._kernel as _kernel
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,13 @@ class Strings:
         offsets = np.concatenate([[0], np.cumsum(self.lengths[mask])])
         return Strings(chosen_stretches(self.data, self.offsets, mask), offsets)
 
+    def crcs(self) -> NDArray[np.uint32]:
+        """zlib's CRC-32 of each."""
+        if native.AVAILABLE:
+            return _kernel.crc32_of_each(self.data, self.offsets, native.force_portable())
+        data, spans = self.data.data, pairwise(self.offsets.tolist())
+        return np.fromiter((zlib.crc32(data[start:stop]) for start, stop in spans), np.uint32)
+
     def without_invalid(self) -> tuple[Strings, list[int]]:
         """With each string that is not UTF-8 made empty, and their indexes."""
         invalid = list(self.invalid())
@@ -79,6 +91,11 @@ class Strings:
 def chosen_stretches(values: NDArray[Any], offsets: native.Offsets, mask: NDArray[np.bool_]) -> NDArray[Any]:
     """Each values[offsets[i]:offsets[i + 1]] whose mask[i] is set, joined. Neighbours are copied as one."""
     edges = offsets[np.flatnonzero(np.diff(mask, prepend=False, append=False))].reshape(-1, 2)
+    if native.AVAILABLE:
+        joined = np.empty(np.diff(edges).sum(), values.dtype)
+        data = np.ascontiguousarray(values).view(np.uint8)
+        _kernel.join_stretches(data, edges.astype(np.int64) * values.itemsize, joined.view(np.uint8))
+        return joined
     return np.concatenate([values[:0], *(values[start:stop] for start, stop in edges.tolist())])
 
 

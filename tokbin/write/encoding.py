@@ -6,7 +6,6 @@ worker up to a second and 200 MB.
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from tokbin.tokenizer import agreement
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
 from tokbin.tokenizer.spelt_out import SpeltOut
 from tokbin.write.shaping import Texts
-from tokbin.write.shards import Documents, crc32
+from tokbin.write.shards import Documents
 
 # tokenizers 0.23 takes as long over an excerpt as a worker over 100 KB. The gaps between excerpts grow, so
 # that one driver keeps up with a cluster: a unit of 32 MiB gives three, and one of 1 GiB nine.
@@ -88,11 +87,7 @@ def held_out(texts: Strings, fraction: float) -> NDArray[np.bool_]:
 
     The rule is part of the format, since an append follows it too.
     """
-    data = texts.data.data
-    hashes = np.fromiter(
-        (crc32(data[start:stop]) for start, stop in pairwise(texts.offsets.tolist())), np.int64
-    )
-    return hashes < int(fraction * 2**32)
+    return texts.crcs().astype(np.int64) < int(fraction * 2**32)
 
 
 def _excerpt(texts: Strings) -> tuple[int, Strings]:

@@ -169,7 +169,6 @@ class RecordJob(Job[R]):
         files, settings = self.plan.files, self.plan.settings
         return (
             self.plan.engine.name == "native"
-            and not settings.valid  # which hashes each document from Python
             and sum(file.size for file in files) >= LEAST_MEAN_FILE_BYTES * len(files)
             and all(
                 file_types.format_of(file.name, settings) in ("jsonl", "parquet", "arrow") for file in files

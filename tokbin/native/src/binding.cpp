@@ -159,6 +159,7 @@ NB_MODULE(_kernel, module) {
   module.def("scan_json_lines", &scan_json_lines, "padded"_a.noconvert(), "field"_a, "integers"_a,
              "texts"_a.noconvert(), "portable"_a);
 
+  bind_strings(module);
   bind_training(module);
 
   nb::class_<Pipeline>(module, "Pipeline")

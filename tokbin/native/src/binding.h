@@ -34,6 +34,7 @@ auto to_numpy(const std::vector<T>& values) {
 Batch batch_of(const Bytes& data, const Offsets& offsets);
 Family family_named(const std::string& name);
 
+void bind_strings(nb::module_& module);
 void bind_training(nb::module_& module);
 
 }  // namespace tokbin

@@ -21,6 +21,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_"))]:
     del os.environ[name]
 os.environ.update(
     HOME=str(HOME),
+    TOKBIN_CACHE="off",  # or one test's tokenizer would spare another's its compiling and its probe
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="disabled://",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",

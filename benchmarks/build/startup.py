@@ -1,8 +1,10 @@
 """Small builds as whole processes, where starting up is most of the time."""
 
 import math
+import shutil
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from benchmarks.build import writers
 from benchmarks.build.bench import Bench
@@ -10,11 +12,11 @@ from benchmarks.build.exactness import Expected
 from benchmarks.build.vocabulary import Vocabulary
 from benchmarks.corpus import cuts
 from benchmarks.families import FAMILIES
-from benchmarks.harness import MB
+from benchmarks.harness import MB, loopback
 from benchmarks.harness.rounds import interleave, ratio, summary
 from benchmarks.harness.tables import figure, print_table
 
-SIZES = (1 * MB, 100 * MB)
+SIZES = (1 * MB, 68 * MB)
 PEER = writers.FAST_PEERS[0]
 
 
@@ -23,6 +25,7 @@ def measure(bench: Bench) -> list[str]:
     vocabularies = {
         bench.vocabulary.name: bench.vocabulary,
         "llama3": Vocabulary.load(str(FAMILIES["llama3"].path()), "<|end_of_text|>"),
+        "llama4": Vocabulary.load(str(FAMILIES["llama4"].path()), "<|end_of_text|>"),
     }
     rows, failures = [], []
     for size in SIZES:
@@ -32,17 +35,30 @@ def measure(bench: Bench) -> list[str]:
         for name, vocabulary in vocabularies.items():
             own = replace(bench, vocabulary=vocabulary)
             builds = {
+                "first": partial(_first_build, own, files),
                 "ours": partial(writers.tokbin_build, own, files, "auto"),
                 "theirs": partial(PEER.build, own, files),
             }
             results = interleave(f"startup, {figure(size / MB)} MB, {name}", builds, 2 * bench.rounds - 1)
-            ours, theirs = ([run.process_seconds for run in runs] for runs in results.values())
-            rows.append(
-                [name, figure(n_text_bytes / MB), summary(ours), summary(theirs), ratio(theirs, ours)]
-            )
+            first, ours, theirs = ([run.process_seconds for run in runs] for runs in results.values())
+            seconds = map(summary, (first, ours, theirs))
+            rows.append([name, figure(n_text_bytes / MB), *seconds, ratio(theirs, ours)])
             expected = Expected.everywhere(results["theirs"][0].checksums)
-            if problem := expected.problem(run.checksums for run in results["ours"]):
+            if problem := expected.problem(run.checksums for run in results["first"] + results["ours"]):
                 failures.append(f"startup: {name}: against {PEER.peer.name}: {problem}")
-    header = ["vocabulary", "MB of text", "tokbin, s", f"{PEER.peer.name}, s", "tokbin's lead"]
+    header = [
+        "vocabulary",
+        "MB of text",
+        "first run, s",
+        "later runs, s",
+        f"{PEER.peer.name}, s",
+        "tokbin's lead",
+    ]
     print_table(f"Small builds as whole processes, {len(bench.cores)} cores", header, rows)
     return failures
+
+
+def _first_build(bench: Bench, files: list[Path]) -> writers.Run:
+    """With an empty tokenizer cache. It is filled again for the run that follows, in whichever order."""
+    shutil.rmtree(loopback.environment(bench.scratch)["TOKBIN_CACHE"], ignore_errors=True)
+    return writers.tokbin_build(bench, files, "auto")

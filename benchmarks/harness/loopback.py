@@ -11,6 +11,7 @@ def environment(scratch: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "HOME": str(home),
+        "TOKBIN_CACHE": str(scratch / "cache"),
         "HF_HUB_OFFLINE": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled://",

@@ -25,6 +25,7 @@ from tokbin.format.settings import Settings
 from tokbin.native.pipeline import Pipeline
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import mending, special
+from tokbin.tokenizer.excerpts import ExcerptReference
 from tokbin.tokenizer.files import CONFIG_FILE, FEWEST_KEY, TokenizerFiles
 from tokbin.tokenizer.recognition.pipeline import byte_alphabet
 from tokbin.tokenizer.special_counts import SpecialCounter
@@ -166,11 +167,12 @@ class LoadedTokenizer:
         """Says how an encoder's ids for a text, BOS and EOS included, depart from those of `tokenizers`."""
         from tokbin.tokenizer.reference import VERSION
 
+        if self.excerpts and (quick := self.excerpts.encode(text)) is not None and ids == self._framed(quick):
+            return None
         try:
-            framed = [self.vocabulary.bos_id, *self.library.encode_one(text), self.vocabulary.eos_id]
+            expected = self._framed(self.library.encode_one(text))
         except DataError as error:
             return f"tokenizers {VERSION} cannot encode {text[:60]!r}: {error.why}"
-        expected = [token for token in framed if token is not None]
         if ids == expected:
             return None
         first = next(at for at, (one, other) in enumerate(zip_longest(ids, expected)) if one != other)
@@ -179,6 +181,15 @@ class LoadedTokenizer:
             f"for {self.library.decode(expected[near])!r} the kernel gives {ids[near]}, "
             f"and tokenizers {VERSION} gives {expected[near]}"
         )
+
+    def _framed(self, ids: list[int]) -> list[int]:
+        return [each for each in (self.vocabulary.bos_id, *ids, self.vocabulary.eos_id) if each is not None]
+
+    @lazy
+    def excerpts(self) -> ExcerptReference | None:
+        """Stands in for `library` in `difference`, if this came from the cache."""
+        merges = vars(self).get("merges")
+        return merges and ExcerptReference(merges, self.summary.ids, parse_special=self.parse_special)
 
     @lazy
     def files(self) -> TokenizerFiles:
@@ -224,4 +235,4 @@ class LoadedTokenizer:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-_SHARED = {"kernel", "library", "summary"}  # slow to make, and the same whatever the BOS and EOS are
+_SHARED = {"kernel", "library", "summary", "merges"}  # slow to make, and the same with any BOS and EOS

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from tokbin.format.meta import Meta, read_meta
 from tokbin.format.plan import Plan, read_plan
 from tokbin.format.settings import Settings
 from tokbin.storage import Location, locate
-from tokbin.tokenizer import compiled_file
+from tokbin.tokenizer import cache, compiled_file
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles, unusable
 from tokbin.tokenizer.formats import objects, pruned_files, published, tbm, tiktoken_file
 from tokbin.tokenizer.formats.byte_level import SpecialTokens
@@ -45,15 +46,9 @@ def load(
     compiled, issues = (None, []) if revision or pattern or special_tokens else compiled_file.find(source)
     if compiled and compiled.has_tables_for(engine, parse_special, fewest_tokens):
         return compiled_file.opened(compiled, str(source))
-    from tokbin.tokenizer import agreement, compiling  # which import `tokenizers`
-
     files = compiled.files if compiled else _fetch(source, revision, pattern, special_tokens)[0]
     files = files if fewest_tokens is None else files.taking_fewest(bool(fewest_tokens))
-    loaded = compiling.compile_files(
-        files, engine, parse_special=parse_special, fewest_tokens=files.takes_fewest
-    )
-    agreement.probe(loaded, files)
-    loaded = loaded.with_default_roles(files)
+    loaded = _checked(files, engine, parse_special, files.takes_fewest, LoadedTokenizer.with_default_roles)
     loaded.issues += issues
     return loaded
 
@@ -83,11 +78,31 @@ def load_for_build(
         and all(issue.code != Code.ENGINES_DISAGREE for issue in ready.issues)  # or it is probed again
     ):
         return compiled_file.opened(ready, str(source)).for_build(files, settings)
+    return _checked(
+        files, engine, parse_special, fewest_tokens, lambda loaded, files: loaded.for_build(files, settings)
+    )
+
+
+def _checked(
+    files: TokenizerFiles,
+    engine: str,
+    parse_special: bool,
+    fewest_tokens: bool,
+    with_roles: Callable[[LoadedTokenizer, TokenizerFiles], LoadedTokenizer],
+) -> LoadedTokenizer:
+    """From the cache; or else compiled, probed, and kept there if `tokenizers` agreed throughout."""
+    entry = cache.entry_for(files, engine, parse_special=parse_special, fewest_tokens=fewest_tokens)
+    if entry and (cached := cache.read(entry, files)):
+        return with_roles(*cached)
     from tokbin.tokenizer import agreement, compiling
 
-    loaded = compiling.compile_files(files, engine, parse_special=parse_special, fewest_tokens=fewest_tokens)
-    loaded = loaded.for_build(files, settings)
+    compiled = compiling.compile_files(
+        files, engine, parse_special=parse_special, fewest_tokens=fewest_tokens
+    )
+    loaded = with_roles(compiled, files)
     agreement.probe(loaded, files)
+    if entry and all(issue.code != Code.ENGINES_DISAGREE for issue in loaded.issues):
+        cache.write(entry, compiled, files)
     return loaded
 
 

@@ -56,10 +56,12 @@ class IdleWorker(Worker):
 class Crowd:
     """One actor in the place of hundreds, since a thousand real ones need 150 GB."""
 
-    async def start(self, _: str, pickled: bytes, __: str) -> tuple[str, None]:
+    async def start(self, _: str, pickled: bytes, __: str) -> tuple[Any, None]:
+        from tokbin.jobs.ray_executor import Node
+
         if not hasattr(self, "worker"):
             self.worker = pickle.loads(pickled)[0]
-        return "a node", None
+        return Node("a node", ""), None
 
     async def run(self, task: Task, report_seconds: float) -> AsyncIterator[Report]:
         for _ in range(UNIT_SECONDS // max(round(report_seconds), 1)):
@@ -72,6 +74,7 @@ class Crowd:
 class _Member:
     def __init__(self, crowd: Any) -> None:
         self.start, self.run = crowd.start, crowd.run
+        self.use_cpus = SimpleNamespace(remote=lambda _: None)
 
 
 def _use_crowds(stack: ExitStack, workers: int) -> None:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 
@@ -11,6 +12,7 @@ from tokbin.format.plan import InputFile
 from tokbin.format.settings import Settings
 from tokbin.inputs import reader
 from tokbin.inputs.units import plan_units, unit_size_for
+from tokbin.write.parallel import BYTES_BEFORE_SHARING
 
 SMALL = {"unit_size": "8K", "shard_size": "4K"}
 
@@ -185,3 +187,22 @@ def test_shards_do_not_depend_on_how_the_build_ran(tmp_path, data, tiny, bucket,
         monkeypatch.setattr(reader, "BATCH_BYTES", 100 * len(hashes))
     assert len(hashes[0]) > 30
     assert all(other == hashes[0] for other in hashes[1:])
+
+
+def test_an_actor_takes_the_idle_cpu_for_a_large_compressed_file(tmp_path, tiny, local_ray, monkeypatch):
+    from tokbin.jobs.ray_executor import RayExecutor
+
+    lines = write_jsonl(tmp_path / "a.jsonl", make_texts(4000)).read_bytes()
+    path = tmp_path / "b.jsonl.gz"
+    path.write_bytes(gzip.compress(lines, 1) * (2 * BYTES_BEFORE_SHARING // len(lines)))
+    real, given, events = RayExecutor.share_cpus, set(), []
+
+    def share_cpus(self, shares):
+        real(self, shares)
+        given.update(self._cpus.values())
+
+    monkeypatch.setattr(RayExecutor, "share_cpus", share_cpus)
+    tokbin.build(tmp_path / "ray", path, tiny, executor="ray", observer=events.append)
+    tokbin.build(tmp_path / "one", path, tiny, executor="threads", workers=1)
+    assert 2 in given and shard_hashes(tmp_path / "ray") == shard_hashes(tmp_path / "one")
+    assert any(0 < each.done_bytes < each.total_bytes for each in events if isinstance(each, tokbin.Progress))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from tokbin import buffers
 from tokbin.cpus import FreeMemory, free_memory, usable_cpus
 from tokbin.errors import OUT_OF_MEMORY, Code, Issue, as_tokbin_error, bad_argument, out_of_memory
-from tokbin.jobs.job import STOP_SECONDS, Job, Report, Runner, Task
+from tokbin.jobs.job import MOST_THREADS, STOP_SECONDS, Job, Report, Runner, Task
 from tokbin.jobs.pool import Event, Executor, Pool
 from tokbin.jobs.ray_setup import PrivateRay
 from tokbin.jobs.schedule import Schedule
@@ -27,7 +27,6 @@ from tokbin.progress import Reporter
 
 EXECUTORS = ("auto", "ray", "threads")
 BYTES_THAT_REPAY_RAY = 1 << 30
-MOST_THREADS = 8  # they queue for the GIL, which a worker holds for a tenth of its time at best
 STALL_SECONDS = 600.0
 # What a worker is allowed when their number is chosen. Each of its threads reserves a stack and an arena.
 THREAD_MEMORY = FreeMemory(resident=160 << 20, data=256 << 20, addresses=640 << 20)
@@ -103,10 +102,13 @@ class Execution:
         on_ray = self.executor == "ray" or (
             self.executor == "auto" and wants_ray(job, self._address, local_cpus, weight_left)
         )
-        workers = self.workers
+        workers = cpus = self.workers
         if on_ray and self.executor == "auto" and self._needs_private_ray:
             on_ray = _workers_that_fit(on_ray=True) >= min(local_cpus, MOST_THREADS + 1)  # threads take less
-        if (not on_ray or self._needs_private_ray) and not self._early_ray:
+        is_local = not on_ray or self._needs_private_ray
+        if is_local:
+            cpus = min(cpus or usable_cpus(), _workers_that_fit(on_ray=on_ray))
+        if is_local and not self._early_ray:
             left = (weights[number] for number in share if not job.is_done(number))
             local_cpus = self._fitted(heapq.nlargest(local_cpus, left), reporter, on_ray=on_ray)
             workers = workers or local_cpus
@@ -122,7 +124,7 @@ class Execution:
 
                 executor = stack.enter_context(connected(job, cluster))
             try:
-                Pool(executor, schedule, workers, self.stall_seconds).run()
+                Pool(executor, schedule, workers, cpus, self.stall_seconds).run()
             except (MemoryError, RuntimeError) as error:  # the latter if a thread cannot start
                 if (explained := as_tokbin_error(error)).what == OUT_OF_MEMORY:
                     raise explained from None
@@ -215,6 +217,10 @@ class ThreadExecutor:
 
         # A daemon, so that one stuck on the network cannot keep an interrupted process alive.
         threading.Thread(target=work, name="tokbin-work", daemon=True).start()
+
+    def share_cpus(self, shares: dict[Any, int]) -> None:
+        for worker, count in shares.items():
+            worker.use_cpus(count)
 
     def events(self, timeout: float) -> Iterator[Event]:
         with suppress(queue.Empty):

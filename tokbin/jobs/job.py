@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
+from tokbin.cpus import usable_cpus
 from tokbin.errors import TokbinError, as_tokbin_error
 from tokbin.format.manifest import START, Cursor, Tally
 from tokbin.format.plan import InputFile
@@ -27,6 +28,7 @@ from tokbin.jobs.resume import Committed, M, Shards, begun_units, committed_shar
 from tokbin.storage import Location, retry
 
 STOP_SECONDS = 3.0
+MOST_THREADS = 8  # they queue for the GIL, which a worker holds for a tenth of its time at best
 
 
 class Task(NamedTuple):
@@ -58,6 +60,8 @@ class Report:
 
 class Worker(ABC):
     """The half of a job that does the work. It is pickled for Ray, so it holds only what all units share."""
+
+    cpus = 1  # how many it may keep busy. It rises, even within a unit, once no unit is left for the others
 
     def start_actor(self) -> None:  # noqa: B027 - most have nothing to do
         """Called in a process of its own, which has one CPU. Raises if this machine is unfit."""
@@ -162,6 +166,9 @@ class Runner:
             except queue.Empty:
                 if waiting := retry.waiting():
                     yield Report(waiting=waiting)
+
+    def use_cpus(self, count: int) -> None:
+        self._worker.cpus = min(count, usable_cpus(), MOST_THREADS) if count > 1 else 1
 
     def stop(self, seconds: float) -> None:
         """Waits that long at most for the open shards to be abandoned, and hardly at all in an outage."""

@@ -34,6 +34,9 @@ class Executor(Protocol):
 
     def send(self, worker: Hashable, task: Task, report_seconds: float) -> None: ...
 
+    def share_cpus(self, shares: dict[Hashable, int]) -> None:
+        """Lets each of these workers use up to that many, if its machine has them idle."""
+
     def events(self, timeout: float) -> Iterable[Event]: ...
 
     def stop_worker(self, worker: Hashable) -> None:
@@ -58,10 +61,16 @@ class _Slot:
 
 class Pool:
     def __init__(
-        self, executor: Executor, schedule: Schedule, workers: int | None, stall_seconds: float
+        self,
+        executor: Executor,
+        schedule: Schedule,
+        workers: int | None,
+        cpus: int | None,
+        stall_seconds: float,
     ) -> None:
+        """`cpus` is how many the workers may keep busy together. For either, None is the capacity."""
         self._executor, self._schedule = executor, schedule
-        self._workers, self._stall_seconds = workers, stall_seconds
+        self._workers, self._cpus, self._stall_seconds = workers, cpus, stall_seconds
         self._starting: list[Hashable] = []
         self._ready: dict[Hashable, _Slot] = {}
         self._free: dict[Hashable, None] = {}  # an ordered set, so that no step costs time for each worker
@@ -94,6 +103,8 @@ class Pool:
             slot.tasks[task.number], slot.heard_at[task.number] = task, time.monotonic()
             slot.working_on = task.number
             self._executor.send(worker, task, report_seconds)
+            if not self._schedule.n_waiting:
+                self._share_cpus()
 
     def _next_worker(self) -> Hashable | None:
         free: Iterable[Hashable] = self._free
@@ -104,6 +115,13 @@ class Pool:
         if self._schedule.n_waiting < len(self._free):  # at the tail, one with nothing in hand comes first
             return min(free, key=lambda worker: len(self._ready[worker].tasks), default=None)
         return next(iter(free), None)
+
+    def _share_cpus(self) -> None:
+        """Those that no unit is left for are dealt evenly to the workers that still have one."""
+        busy = [worker for worker, slot in self._ready.items() if slot.working_on is not None]
+        total = 0 if self._schedule.n_waiting or not busy else self._cpus or self._executor.capacity()
+        shares = {worker: max((total + index) // len(busy), 1) for index, worker in enumerate(busy)}
+        self._executor.share_cpus(shares)
 
     def _on_start(self, event: Event) -> None:
         if event.worker not in self._starting:
@@ -173,6 +191,8 @@ class Pool:
         ]
         while len(self._ready) + len(self._starting) > wanted and (self._starting or idle):
             self._executor.stop_worker(self._starting.pop()) if self._starting else self._remove(idle.pop())
+
+        self._share_cpus()
 
         if not self._starting:
             self._remind_at = now + PATIENCE_SECONDS

@@ -10,9 +10,10 @@ import signal
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokbin.errors import Code, ExecutionError, TokbinError, as_tokbin_error, needs_extra
 from tokbin.jobs.job import STOP_SECONDS, Job, Report, Runner, Task, Worker
@@ -24,6 +25,7 @@ with needs_extra("build", "--executor ray"):
     import ray
     import ray.exceptions
     from ray._private import ray_constants
+    from ray._private.state import available_resources_per_node
 
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError)
 
@@ -49,12 +51,18 @@ def connected(job: Job[Any], cluster: str | PrivateRay | None) -> Iterator[RayEx
         preflight.tidy()
 
 
+class Node(NamedTuple):
+    name: str
+    id: str
+
+
 class Actor:
-    def start(self, version: str, pickled: bytes, home: str | None) -> tuple[str, str | TokbinError | None]:
-        """The node's name, and the preflight's result. Only the same code unpickles the worker."""
+    def start(self, version: str, pickled: bytes, home: str | None) -> tuple[Node, str | TokbinError | None]:
+        """The node, and the preflight's result. Only the same code unpickles the worker."""
         if home:
             os.environ["HOME"] = home  # where the AWS credentials are
-        node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        node = Node(name, ray.get_runtime_context().get_node_id())
         try:
             check_same("tokbin", version, code_version())
             worker, preflight = pickle.loads(pickled)
@@ -68,6 +76,9 @@ class Actor:
     def run(self, task: Task, report_seconds: float) -> Iterator[Report]:
         yield from self._runner.run(task, report_seconds)
 
+    def use_cpus(self, count: int) -> None:
+        self._runner.use_cpus(count)
+
     def stop(self) -> None:
         self._runner.stop(STOP_SECONDS)
 
@@ -79,7 +90,8 @@ class RayExecutor:
         self._actor_class = ray.remote(num_cpus=1, max_concurrency=3)(Actor)
         # The answer to `start`, or a task's stream of reports.
         self._pending: dict[Any, tuple[Any, Task | None]] = {}
-        self._nodes: dict[Any, str] = {}
+        self._nodes: dict[Any, Node] = {}
+        self._cpus: dict[Any, int] = {}  # as each actor was last told
         self._stopped: set[Any] = set()
         self._head = head
 
@@ -96,6 +108,20 @@ class RayExecutor:
 
     def send(self, worker: Any, task: Task, report_seconds: float) -> None:
         self._pending[worker.run.remote(task, report_seconds)] = (worker, task)
+
+    def share_cpus(self, shares: dict[Any, int]) -> None:
+        """They are not reserved. So on a cluster, they are given back when another job takes them."""
+        if self._home is None and any(count > 1 for count in shares.values()):  # not a private Ray
+            self._head.wait()
+            idle = {node: int(free.get("CPU", 0)) for node, free in available_resources_per_node().items()}
+            n_busy = Counter(self._nodes[actor].id for actor in shares)
+            for actor, count in shares.items():
+                node = self._nodes[actor].id
+                shares[actor] = min(count, 1 + idle.get(node, 0) // n_busy[node])
+        for actor, count in shares.items():
+            if count != self._cpus.get(actor, 1):
+                self._cpus[actor] = count
+                actor.use_cpus.remote(count)
 
     def events(self, timeout: float) -> Iterator[Event]:
         self._head.check()
@@ -116,6 +142,7 @@ class RayExecutor:
     def stop_worker(self, worker: Any) -> None:
         self._stopped.add(worker)
         self._nodes.pop(worker, None)
+        self._cpus.pop(worker, None)
         if not self._head.is_silent and self._head.answers():
             with suppress(Exception):
                 ray.kill(worker)
@@ -141,7 +168,7 @@ class RayExecutor:
                 raise result
             self._preflight.on_driver(result)
         except TokbinError as error:
-            error.what = f"node {self._nodes[actor]} cannot take part: {error.what}"
+            error.what = f"node {self._nodes[actor].name} cannot take part: {error.what}"
             return Event(actor, None, Report(error=error), is_lost=error.code == Code.STORAGE_FAILED)
         return Event(actor, None, Report())
 
@@ -150,7 +177,7 @@ class RayExecutor:
             return Event(actor, task, ray.get(next(stream)))
         except (ray.exceptions.RayError, StopIteration) as failure:
             fate = "was killed for memory" if isinstance(failure, ray.exceptions.OutOfMemoryError) else "died"
-            what = f"its worker on {self._nodes.get(actor, 'a node')} {fate}"
+            what = f"its worker on {self._nodes[actor].name if actor in self._nodes else 'a node'} {fate}"
             return Event(
                 actor,
                 task,

@@ -63,8 +63,8 @@ class UnitEncoder:
         )
 
     def take_samples(self) -> list[Sample | SpeltOut]:
-        samples, self._samples = self._samples, []
-        return samples
+        """Another thread may be encoding meanwhile."""
+        return [self._samples.pop(0) for _ in range(len(self._samples))]
 
     def _sample(self, batch: Texts) -> None:
         self._n_bytes += len(batch.texts.joined)

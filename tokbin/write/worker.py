@@ -24,6 +24,7 @@ with needs_extra("build", "building a source"):
     from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
     from tokbin.write.encoding import UnitEncoder
     from tokbin.write.input_check import InputCheck
+    from tokbin.write.parallel import encode_in_order
     from tokbin.write.reading import UnitReader
 
 
@@ -55,18 +56,29 @@ class BuildWorker(Worker):
     def _write_unit(self, task: Task) -> Generator[Report, None, None]:
         # Not made at the start, where the driver would make every thread's in turn.
         self._encoder = self._encoder or self.tokenizer.encoder()
-        encoder, stop = UnitEncoder(self.tokenizer, self._encoder, self.plan.settings), task.start
+        encoders, stop = [UnitEncoder(self.tokenizer, self._encoder, self.plan.settings)], task.start
+
+        def new_encoder() -> UnitEncoder:
+            return UnitEncoder(self.tokenizer, self.tokenizer.encoder(), self.plan.settings)
+
+        def samples() -> list[object]:
+            return [sample for encoder in encoders for sample in encoder.take_samples()]
+
         check = InputCheck()
         stamp = check.stamp if self.plan.has_codes_and_crcs else lambda manifest: manifest
         writer = ShardWriter(self.folder, self.plan, task.number, task.shard_number, task.start, stamp=stamp)
-        with writer, closing(self.reader.batches_ahead(task.unit, task.start)) as batches:
-            for batch, bytes_read in batches:
+        with (
+            writer,
+            closing(self.reader.batches_ahead(task.unit, task.start)) as batches,
+            closing(encode_in_order(batches, encoders, new_encoder, lambda: self.cpus)) as encoded,
+        ):
+            for batch, bytes_read, documents in encoded:
                 check.begin(batch)
-                for committed in writer.add(encoder.encode(batch)):
-                    yield Report(bytes_read, committed, notes=encoder.take_samples())
+                for committed in writer.add(documents):
+                    yield Report(bytes_read, committed, notes=samples())
                 check.finish_batch()
                 stop = batch.stop
                 yield Report(bytes_read, tally=writer.tally)
-            yield Report(task.unit.size, tally=writer.tally, is_flushing=True, notes=encoder.take_samples())
+            yield Report(task.unit.size, tally=writer.tally, is_flushing=True, notes=samples())
             committed = writer.finish(stop)
         yield Report(task.unit.size, committed)

@@ -11,6 +11,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(sources added_tokens.cpp avx2.cpp binding.cpp binding_training.cpp fewest.cpp kernel.cpp merge_long.cpp neon.cpp
             nfc.cpp pair_table.cpp piece_counter.cpp portable.cpp trainer.cpp unicode.cpp vocabulary.cpp)
 list(APPEND sources binding_strings.cpp)
+list(APPEND sources binding_decoder.cpp decoder.cpp)
 list(TRANSFORM sources PREPEND tokbin/native/src/)
 
 # No instruction-set flags: avx2.cpp turns AVX2 on for its own functions, and kernel.cpp asks the CPU.

@@ -108,6 +108,7 @@ class Encoder:
         self._encoder = _kernel.Encoder(
             tables._compiled, self._ids.itemsize, bos_id, eos_id, force_portable()
         )
+        self.encode_short = self._encoder.encode_short  # not wrapped, since a call's cost shows here
 
     def encode(self, data: Bytes, offsets: Offsets) -> tuple[Ids, NDArray[np.int64]]:
         """The ids, BOS and EOS included, and each document's end in them. The next call reuses the ids."""

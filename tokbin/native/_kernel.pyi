@@ -41,6 +41,7 @@ class Encoder:
         self, pipeline: Pipeline, id_size: int, bos_id: int | None, eos_id: int | None, portable: bool
     ) -> None: ...
     def ids_needed(self, text_bytes: int, documents: int) -> int: ...
+    def encode_short(self, text: str, /) -> list[int] | None: ...
     def encode(
         self,
         data: NDArray[np.uint8],
@@ -49,6 +50,21 @@ class Encoder:
         ends: NDArray[np.int64],
     ) -> int:
         """Fill `ids` and `ends` and return -1, or return the first document that is not UTF-8."""
+
+class Decoder:
+    def __init__(
+        self,
+        data: NDArray[np.uint8],
+        offsets: NDArray[np.signedinteger[Any]],
+        flags: NDArray[np.uint8],
+        spaces_stripped: int,
+        portable: bool,
+    ) -> None: ...
+    def decode_batch(
+        self, ids: NDArray[Any], offsets: NDArray[np.int64], skips_special: bool
+    ) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None: ...
+    def decode_array(self, ids: NDArray[Any], skips_special: bool) -> str | None: ...
+    def decode_list(self, ids: list[Any], skips_special: bool) -> str | None: ...
 
 class PieceCounter:
     def add_texts(

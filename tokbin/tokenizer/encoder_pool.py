@@ -36,22 +36,30 @@ class EncoderPool:
     """`keep` is given ids in a buffer that the next call overwrites, and must copy what it returns."""
 
     def __init__(self, loaded: LoadedTokenizer) -> None:
-        self._loaded = loaded
+        self._loaded, self._dtype = loaded, np.dtype(loaded.vocabulary.dtype)
         self._idle: list[Encoder] = []  # the last to return has the warmest caches
         self._deal_permits()
         _pools.add(self)
 
-    def one(self, text: str, keep: Callable[[Ids], T]) -> T:
+    def short(self, text: str) -> list[int] | None:
+        """The quick way, or None where `one` is needed. It holds the GIL, and so need not borrow."""
+        try:
+            return self._idle[-1].encode_short(text)  # type: ignore[attr-defined, no-any-return]
+        except (
+            IndexError,
+            AttributeError,
+            TypeError,
+        ):  # none is idle, it is the library's, or this is no str
+            return None
+
+    def one(self, text: str) -> Ids:
         if type(text) is not str:
             _check(text)
-        data = to_utf8(text)[0]
         if self._loaded.pipeline is None:  # spares the library's pool of threads
-            return keep(
-                np.array(self._loaded.library.encode_one(data.decode()), self._loaded.vocabulary.dtype)
-            )
-        encoder = self._borrow()
+            return np.array(self._loaded.library.encode_one(to_utf8(text)[0].decode()), self._dtype)
+        data, encoder = to_utf8(text)[0], self._borrow()
         try:
-            return keep(encoder.encode(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0])
+            return encoder.encode(np.frombuffer(data, np.uint8), np.array((0, len(data))))[0].copy()
         finally:
             self._hand_back(encoder)
 

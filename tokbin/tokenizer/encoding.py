@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,10 +41,7 @@ class _FewNames(NamedTuple):
 class Encoding:
     """The tokens of a text or a pair of texts, as `Tokenizer.encode` returns them.
 
-    Each property makes a new list when it is read, so use `array` where speed matters.
-
-    Attributes:
-        array: The ids in a numpy array, as uint16 or uint32.
+    Each property but `array` makes a new list when it is read, so use `array` where speed matters.
 
     Example:
         >>> encoding = tokbin.Tokenizer.load("tokenizer.json").encode("a,b", offsets=True)
@@ -52,18 +49,37 @@ class Encoding:
         (['a', ',', 'b'], [(0, 1), (1, 2), (2, 3)])
     """
 
-    __slots__ = ("_names", "_spans", "_stretches", "array")
+    __slots__ = ("_ids", "_names", "_spans", "_stretches")
 
     def __init__(
-        self, array: Ids, names: Names, stretches: Sequence[Stretch] = (), spans: Spans | None = None
+        self,
+        array: Ids | list[int],
+        names: Names,
+        stretches: Sequence[Stretch] = (),
+        spans: Spans | None = None,
     ) -> None:
-        self.array, self._names, self._stretches, self._spans = array, names, stretches, spans
+        # A short text's ids come as a list, since to make an array takes longer than to encode it.
+        self._ids = array
+        self._names = names
+        self._stretches = stretches
+        self._spans = spans
+
+    @property
+    def array(self) -> Ids:
+        """The ids in a numpy array, as uint16 or uint32."""
+        if isinstance(self._ids, list):
+            self._ids = np.array(self._ids, cast(LoadedTokenizer, self._names).vocabulary.dtype)
+        return self._ids
+
+    @array.setter
+    def array(self, ids: Ids) -> None:
+        self._ids = ids
 
     @property
     def ids(self) -> list[int]:
         """The id of each token."""
-        ids: list[int] = self.array.tolist()
-        return ids
+        ids = self._ids
+        return ids.copy() if isinstance(ids, list) else ids.tolist()
 
     @property
     def tokens(self) -> list[str]:
@@ -100,7 +116,7 @@ class Encoding:
         return mask
 
     def __len__(self) -> int:
-        return len(self.array)
+        return len(self._ids)
 
     def __repr__(self) -> str:
         return f"Encoding(ids={np.array2string(self.array, separator=', ', threshold=20)})"

@@ -10,9 +10,10 @@ from types import MappingProxyType
 from typing import Any, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tokbin.errors import Code, CompatibilityError, ConfigError, DependencyError, Issue, bad_argument
-from tokbin.native import Ids
+from tokbin.native import Bytes, Ids
 from tokbin.storage import PathLike
 from tokbin.tokenizer import compiled_file, decoding, loading, special
 from tokbin.tokenizer.encoder_pool import EncoderPool, Ends, as_list
@@ -38,6 +39,7 @@ class Tokenizer:
         if not isinstance(loaded, LoadedTokenizer):
             raise bad_argument("the argument of Tokenizer", type(loaded), "given to Tokenizer.load instead")
         self._loaded, self._encoders, self._offsets = loaded, EncoderPool(loaded), Offsets(loaded)
+        self._decoder = decoding.Decoder(loaded)
 
     @classmethod
     def load(
@@ -222,9 +224,9 @@ class Tokenizer:
             3
         """
         if pair is None and not options:
-            return Encoding(self._encoders.one(text, np.ndarray.copy), self._loaded)
+            return Encoding(self._encoders.short(text) or self._encoders.one(text), self._loaded)
         processing, texts = PostProcessing(self._loaded, options), [text] if pair is None else [text, pair]
-        arrays = [self._encoders.one(each, np.ndarray.copy) for each in texts]
+        arrays = [self._encoders.one(each) for each in texts]
         return processing.apply([self._parts(texts, arrays, options)])[0]
 
     __call__ = encode
@@ -306,7 +308,7 @@ class Tokenizer:
             [1, 3]
         """
         if isinstance(text, str):
-            return self._encoders.one(text, len)
+            return len(self._encoders.short(text) or self._encoders.one(text))
         runs = self._encoders.many(text, threads, lambda _, ends: np.diff(ends, prepend=0).tolist())
         return list(chain.from_iterable(runs))
 
@@ -325,7 +327,32 @@ class Tokenizer:
             >>> tok.decode([*tok("Hello").ids, tok.eos_id])
             'Hello<|endoftext|>'
         """
-        return decoding.decode(self._loaded, ids, skip_special_tokens)
+        return self._decoder.one(ids, bool(skip_special_tokens))
+
+    def decode_flat(
+        self, ids: ArrayLike, offsets: ArrayLike, *, skip_special_tokens: bool = False
+    ) -> tuple[Bytes, Ends]:
+        """Decode many texts into one array of UTF-8, with no Python object for each.
+
+        Args:
+            ids: The ids of all the texts, as `encode_flat` returns them.
+            offsets: Text i has `ids[offsets[i]:offsets[i + 1]]`.
+            skip_special_tokens: Leave out the special tokens.
+
+        Returns:
+            The bytes and their offsets, as in an Arrow `large_string` array. Each text is that of `decode`.
+
+        Raises:
+            OutOfRangeError: An id has no token.
+
+        Example:
+            >>> tok = tokbin.Tokenizer.load("tokenizer.json")
+            >>> data, offsets = tok.decode_flat(*tok.encode_flat(["Hello", "world"]))
+            >>> data.tobytes(), offsets.tolist()
+            (b'Helloworld', [0, 5, 10])
+        """
+        texts = self._decoder.flat(ids, offsets, bool(skip_special_tokens))
+        return texts.data, texts.offsets.astype(np.int64, copy=False)
 
     def decode_stream(self, *, skip_special_tokens: bool = False) -> decoding.DecodeStream:
         """Return a `DecodeStream`, for ids that come one by one.
@@ -338,7 +365,7 @@ class Tokenizer:
             >>> tok.decode_stream().step(tok.vocab["a"])
             'a'
         """
-        return decoding.DecodeStream(self._loaded, skip_special_tokens)
+        return decoding.DecodeStream(self._decoder, skip_special_tokens)
 
     def _arrays(self, texts: list[str], threads: int | None) -> list[Ids]:
         runs = self._encoders.many(texts, threads, lambda ids, ends: (ids.copy(), ends.tolist()))

@@ -110,6 +110,9 @@ class CheckedEncoder {
 
   ptrdiff_t encode(const Bytes& data, const Offsets& offsets, const Array<nb::ndim<1>>& ids,
                    const Array<int64_t, nb::ndim<1>>& ends) {
+    // Taken while the GIL is held, so that it never meets another thread's encode_short.
+    const std::unique_lock<std::mutex> lock(in_use_, std::try_to_lock);
+    if (!lock) throw std::runtime_error("an encoder serves one thread; make one for each");
     const nb::gil_scoped_release unlocked;
     const Batch batch = batch_of(data, offsets);
     const size_t needed = ids_needed(bytes_between(batch.begin(), batch.end()), batch.documents());
@@ -117,14 +120,39 @@ class CheckedEncoder {
             "the output arrays do not fit the batch");
     const ptrdiff_t invalid = instructions_.first_invalid_utf8(batch);
     if (invalid >= 0) return invalid;
-
-    const std::unique_lock<std::mutex> lock(in_use_, std::try_to_lock);
-    if (!lock) throw std::runtime_error("an encoder serves one thread; make one for each");
     encoder_->encode(batch, ids.data(), ends.data());
     return -1;
   }
 
+  // A list of ids, or None if the encoder is busy, or the text is long or has half a surrogate pair. To take
+  // arrays or to let go of the GIL would cost more than the encoding.
+  nb::object encode_short(const nb::str& text) {
+    if (PyUnicode_GetLength(text.ptr()) > kMostShortCharacters) return nb::none();
+    // Not PyUnicode_AsUTF8AndSize, which leaves a copy in the caller's string.
+    const nb::object utf8 = nb::steal(PyUnicode_AsUTF8String(text.ptr()));
+    if (!utf8.is_valid()) return PyErr_Clear(), nb::none();
+    const auto* begin = reinterpret_cast<const uint8_t*>(PyBytes_AsString(utf8.ptr()));
+    const auto size = static_cast<size_t>(PyBytes_Size(utf8.ptr()));
+
+    std::unique_lock<std::mutex> lock(in_use_, std::try_to_lock);
+    if (!lock) return nb::none();
+    short_batch_.bounds = {begin, begin + size};
+    short_ids_.resize(std::max(short_ids_.size(), ids_needed(size, 1) * id_size_));
+    int64_t count;
+    encoder_->encode(short_batch_, short_ids_.data(), &count);
+    std::vector<uint32_t> ids(static_cast<size_t>(count));
+    for (size_t i = 0; i < ids.size(); ++i) {
+      ids[i] = id_size_ == 2 ? load<uint16_t>(&short_ids_[2 * i]) : load<uint32_t>(&short_ids_[4 * i]);
+    }
+    lock.unlock();  // to make a list may run the garbage collector, and with it other threads
+    return nb::cast(ids);
+  }
+
  private:
+  static constexpr Py_ssize_t kMostShortCharacters = 1024;
+
+  Batch short_batch_;
+  std::vector<uint8_t> short_ids_;
   const Pipeline& pipeline_;
   const InstructionSet& instructions_;
   size_t id_size_;
@@ -160,6 +188,7 @@ NB_MODULE(_kernel, module) {
              "texts"_a.noconvert(), "portable"_a);
 
   bind_strings(module);
+  bind_decoder(module);
   bind_training(module);
 
   nb::class_<Pipeline>(module, "Pipeline")
@@ -176,6 +205,7 @@ NB_MODULE(_kernel, module) {
            "pipeline"_a, "id_size"_a, "bos_id"_a.none(), "eos_id"_a.none(), "portable"_a,
            nb::keep_alive<1, 2>())
       .def("ids_needed", &CheckedEncoder::ids_needed, "text_bytes"_a, "documents"_a)
+      .def("encode_short", &CheckedEncoder::encode_short)
       .def("encode", &CheckedEncoder::encode, "data"_a.noconvert(), "offsets"_a.noconvert(),
            "ids"_a.noconvert(), "ends"_a.noconvert());
 }

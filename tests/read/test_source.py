@@ -1,4 +1,8 @@
+import json
+import pickle
 import random
+import subprocess
+import sys
 from itertools import chain
 
 import numpy as np
@@ -29,6 +33,28 @@ def test_a_source_reads_as_one_array_across_its_shards(path, tiny, texts):
     assert (source[-1], source[np.int32(7)]) == (flat[-1], flat[7])
     assert source.window(100, 5000).tolist() == flat[100:5100]
     assert source.doc(-1).tolist() == expected_ids(tiny, texts[-1:])[0]
+
+
+@pytest.mark.parametrize(("bos", "eos"), [(False, True), (True, True), (True, False), (False, False)])
+def test_a_text_lacks_only_the_separators_that_the_build_added(tmp_path, tiny, bos, eos):
+    texts = ["<s>Привет<|endoftext|>", "plain\n", "<|endoftext|>"]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    tokbin.build(tmp_path / "web", tmp_path / "in.jsonl", tiny, bos=bos, eos=eos, parse_special=True)
+    source = tokbin.read_source(tmp_path / "web")
+    assert [source.text(i) for i in (0, 1, -1)] == texts
+    assert pickle.loads(pickle.dumps(source)).text(1) == texts[1]
+
+
+def test_a_text_needs_the_stored_tokenizer(path):
+    next(path.rglob("tokenizer.json")).write_text("{}")
+    with pytest.raises(IntegrityError, match=r"tokenizer\.json"):
+        tokbin.read_source(path).text(0)
+
+
+def test_a_text_says_what_to_install(path):
+    code = f"import sys, tokbin; sys.modules['tokenizers'] = None; tokbin.read_source({str(path)!r}).text(0)"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False).stderr
+    assert "DependencyError" in error and "[build]" in error
 
 
 def test_positions_outside_are_errors(path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -70,6 +71,7 @@ class Source:
         self._ends = Stream(partial(shards.path, names.ENDS), shards.documents, "int64", access)
         self._origins = Origins(shards)
         self._length = len(self.stream)
+        self._tokenizer: Any = None
 
     def __len__(self) -> int:
         return self._length
@@ -178,6 +180,34 @@ class Source:
         if not 0 <= start <= stop <= self._shards.tokens[shard]:
             raise damaged(self._shards.path(names.ENDS, shard), "a document lies outside its shard")
         return self.stream.read(int(self.stream.starts[shard]) + start, stop - start)
+
+    def text(self, i: SupportsIndex) -> str:
+        """Return a document's text, without the BOS and EOS that were stored around it.
+
+        The text is decoded from the ids, so what the tokenizer changed, such as case, stays changed. The
+        first call loads the tokenizer that is stored with the source, which needs `tokbin[build]`.
+
+        Args:
+            i: The document's number in the split, from 0. A negative one counts from the end.
+
+        Raises:
+            DependencyError: The package `tokenizers` is not installed.
+            IntegrityError: The stored tokenizer is missing or damaged.
+
+        Example:
+            >>> code = tokbin.read_source("corpus/code")
+            >>> tokbin.Tokenizer.load("tokenizer.json").decode(code.doc(0)) == code.text(0) + "<|endoftext|>"
+            True
+        """
+        ids = self.doc(i)
+        # One of each at most: any others came from the text, by parse_special.
+        if len(ids) and ids[0] == self.meta.bos_id:
+            ids = ids[1:]
+        if len(ids) and ids[-1] == self.meta.eos_id:
+            ids = ids[:-1]
+        if self._tokenizer is None:  # by name, since nothing else in reading may need a tokenizer
+            self._tokenizer = import_module("tokbin").Tokenizer.load(self)
+        return str(self._tokenizer.decode(ids))
 
     def origin(self, i: SupportsIndex) -> Origin:
         """Return the input file and the line that a document came from.

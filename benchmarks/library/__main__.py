@@ -30,6 +30,10 @@ def measure(name: str, cores: list[int], *arguments: object) -> Any:
     return json.loads(run(command, cores).stdout)
 
 
+def rate(rounds: list[Any], task: str) -> str:
+    return summary([each["rates"][task] for each in rounds]) if task in rounds[0]["rates"] else "none"
+
+
 def encoding(part: corpus.Part, saved: Path, cores: list[int], rounds: int) -> None:
     path = FAMILIES["gpt2"].path()
     steps = {OURS: 1, TOKIE.name: 1, TINYBPE.name: EVERY, ORACLE.name: EVERY}
@@ -46,7 +50,7 @@ def encoding(part: corpus.Part, saved: Path, cores: list[int], rounds: int) -> N
         [
             [
                 name + (f" (1 document in {step})" if step > 1 else ""),
-                *(summary([each["rates"][task] for each in results[name]]) for task in tasks),
+                *(rate(results[name], task) for task in tasks),
                 summary([each["microseconds"] for each in results[name]]),
                 f"{wrong[name]} of {len(expected)} differ" if wrong[name] else "equal",
             ]
@@ -55,6 +59,8 @@ def encoding(part: corpus.Part, saved: Path, cores: list[int], rounds: int) -> N
     )
     if wrong[OURS]:
         raise BenchmarkError(f"tokbin's ids differ from those of {ORACLE.name}")
+    if any(each["texts_changed"] for each in results[OURS]):
+        raise BenchmarkError("tokbin's decoding does not give the texts back")
 
 
 def loading(family: str, saved: Path, cores: list[int], rounds: int) -> list[str]:

@@ -15,7 +15,9 @@ class Calls(NamedTuple):
     encode_batch: Callable[[list[str]], list[Any]]
     count_tokens: Callable[[list[str]], list[int]]
     encode: Callable[[str], list[int]]
+    decode: Callable[[list[int]], str]
     ids_of: Callable[[Any], list[int]] = lambda encoding: encoding.ids
+    flat: tuple[Callable[..., Any], Callable[..., Any]] | None = None  # to encode and to decode in buffers
 
 
 def tokbin() -> Callable[[str], Calls]:
@@ -23,7 +25,13 @@ def tokbin() -> Callable[[str], Calls]:
 
     def load(path: str) -> Calls:
         tokenizer = Tokenizer.load(path, parse_special=True)  # as the others do
-        return Calls(tokenizer.encode_batch, tokenizer.count_tokens, lambda text: tokenizer.encode(text).ids)
+        return Calls(
+            tokenizer.encode_batch,
+            tokenizer.count_tokens,
+            lambda text: tokenizer.encode(text).ids,
+            tokenizer.decode,
+            flat=(tokenizer.encode_flat, tokenizer.decode_flat),
+        )
 
     return load
 
@@ -37,6 +45,7 @@ def tokie() -> Callable[[str], Calls]:
             lambda texts: tokenizer.encode_batch(texts, add_special_tokens=False),
             tokenizer.count_tokens_batch,
             lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
+            tokenizer.decode,
         )
 
     return load
@@ -60,6 +69,7 @@ def tinybpe() -> Callable[[str], Calls]:
             lambda texts: list(map(tokenizer.encode, texts)),
             lambda texts: [len(tokenizer.encode(text)) for text in texts],
             tokenizer.encode,
+            tokenizer.decode,
             lambda ids: ids,
         )
 
@@ -79,6 +89,7 @@ def tokenizers() -> Callable[[str], Calls]:
             encode_batch,
             lambda texts: list(map(len, encode_batch(texts))),
             lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
+            tokenizer.decode,
         )
 
     return load
@@ -107,7 +118,17 @@ def encoding(load: Callable[[str], Calls], path: str, corpus: str, step: int) ->
         rates[name] = megabytes / seconds(lambda: task(calls))  # noqa: B023
     short = [text[at : at + 40] for text in texts[:500] for at in range(0, min(len(text), 400), 40)]
     checked = map(calls.ids_of, calls.encode_batch(everything[::EVERY]))
+    rows = list(map(calls.ids_of, calls.encode_batch(texts)))
+    calls.decode(rows[0])  # tables are made on first use
+    rates["decode"] = megabytes / seconds(lambda: list(map(calls.decode, rows)))
+    decoded = list(map(calls.decode, rows))
+    if calls.flat:
+        encode_flat, decode_flat = calls.flat
+        flat = encode_flat(texts)
+        rates["decode_flat"] = megabytes / seconds(lambda: decode_flat(*flat))
+        assert decode_flat(*flat)[0].tobytes() == "".join(decoded).encode()
     return {
+        "texts_changed": sum(one != other for one, other in zip(texts, decoded, strict=True)),
         "rates": rates,
         "microseconds": seconds(lambda: list(map(calls.encode, short))) / len(short) * 1e6,
         "checksums": [zlib.crc32(repr(ids).encode()) for ids in checked],

@@ -1,6 +1,6 @@
 """Compiled and checked tokenizers in the user's cache folder. Whatever goes wrong here costs only time.
 
-An entry is a checksum and a pickle, named by a hash of all that it was made from. Like `__pycache__`, it is
+An entry is a checksum and two pickles, named by a hash of all that it was made from. Like `__pycache__`, it is
 private to the code that wrote it; the compiled file is the format that lasts.
 """
 
@@ -11,9 +11,11 @@ import os
 import pickle
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,12 +61,15 @@ def read(entry: Path, files: TokenizerFiles) -> Cached | None:
         checksum, body = file.read(32), file.read()
         if checksum != _checksum(entry, body):
             return None
-        loaded, summary, outline, merges = pickle.loads(body)
+        pickles = BytesIO(body)
+        loaded = pickle.load(pickles)
         loaded = replace(
             loaded, source=replace(files), vocabulary=replace(loaded.vocabulary, name=files.name)
         )
-        vars(loaded).update(summary=summary, merges=merges)
-        _ = loaded.kernel
+        with ThreadPoolExecutor(1) as meanwhile:  # the kernel makes its tables without the GIL
+            kernel = meanwhile.submit(native.Tables, loaded.pipeline)
+            summary, outline, merges = pickle.load(pickles)
+        vars(loaded).update(kernel=kernel.result(), summary=summary, merges=merges)
         vars(outlined := replace(files))["spec"] = outline
         with suppress(OSError):
             os.utime(entry)  # the least recently used go first
@@ -88,7 +93,8 @@ def write(entry: Path, compiled: LoadedTokenizer, files: TokenizerFiles) -> None
                     compiled, source=TokenizerFiles("", b""), pipeline=replace(pipeline, model=model)
                 )
                 merges = Merges.of(files.spec, compiled.summary.ids)
-                body = pickle.dumps((bare, compiled.summary, outline_of(files.spec), merges), protocol=5)
+                parts = bare, (compiled.summary, outline_of(files.spec), merges)
+                body = b"".join(pickle.dumps(part, protocol=5) for part in parts)
                 file.writelines([_checksum(entry, body), body])
             os.replace(partial, entry)
         finally:

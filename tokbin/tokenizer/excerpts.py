@@ -8,6 +8,7 @@ from the kernel's tables.
 from __future__ import annotations
 
 import json
+from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -25,11 +26,12 @@ def outline_of(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 class Merges(NamedTuple):
-    """A plain BPE's merges in rank order, as the id that each makes and the length of its left part."""
+    """A plain BPE's merges, sorted by the id that they make."""
 
     outline: dict[str, Any]
     made: NDArray[np.uint32]
-    cuts: NDArray[np.uint32]
+    ranks: NDArray[np.uint32]
+    cuts: NDArray[np.uint32]  # the length of the left part
     only_added: frozenset[str]  # the added tokens that the model itself lacks
     longest: int
 
@@ -46,11 +48,22 @@ class Merges(NamedTuple):
         else:
             tokens, cuts = map("".join, pairs), map(len, map(itemgetter(0), pairs))
         try:
-            columns = [np.fromiter(each, np.uint32) for each in (map(vocab.__getitem__, tokens), cuts)]
+            made, cuts = (np.fromiter(each, np.uint32) for each in (map(vocab.__getitem__, tokens), cuts))
         except (KeyError, ValueError):  # such as a "#version" line
             return None
         only_added = {token["content"] for token in spec.get("added_tokens") or ()}.difference(vocab)
-        return cls(outline_of(spec), columns[0], columns[1], frozenset(only_added), max(map(len, vocab)))
+        ranks, longest = made.argsort(kind="stable").astype(np.uint32), max(map(len, vocab))
+        return cls(outline_of(spec), made[ranks], ranks, cuts[ranks], frozenset(only_added), longest)
+
+    def making(self, tokens: dict[int, str]) -> list[tuple[str, str]]:
+        """Those that make any of these, in rank order."""
+        ids = np.fromiter(tokens, np.uint32)
+        starts, stops = self.made.searchsorted(ids), self.made.searchsorted(ids, "right")
+        counts = stops - starts
+        rows = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
+        rows = rows[self.ranks[rows].argsort()]
+        made = map(tokens.__getitem__, self.made[rows].tolist())
+        return [(token[:cut], token[cut:]) for token, cut in zip(made, self.cuts[rows].tolist(), strict=True)]
 
 
 class ExcerptReference:
@@ -71,9 +84,10 @@ class ExcerptReference:
         unused = dict.fromkeys(["truncation", "padding", "post_processor"])
         self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec | unused | {"model": first}))
         self._tokenizer.encode_special_tokens = not parse_special
-        self._bpe = tokenizers.models.BPE
+        self._bpe = partial(tokenizers.models.BPE, cache_capacity=0)
         self._options = {key: model[key] for key in _OPTIONS if model.get(key) is not None}
-        self._always = [*(_BYTE_TOKENS if model.get("byte_fallback") else ()), model.get("unk_token")]
+        always = [*(_BYTE_TOKENS if model.get("byte_fallback") else ()), model.get("unk_token")]
+        self._always = {token: ids[token] for token in always if token in ids}
 
     def encode(self, text: str) -> list[int] | None:
         """None where it cannot tell."""
@@ -87,17 +101,10 @@ class ExcerptReference:
             for start in range(len(word))
             for stop in range(start + 1, min(start + longest, len(word)) + 1)
         }
-        known = (ids.keys() & parts.union(self._always)) - self._merges.only_added
-        tokens = {ids[token]: token for token in known}
-        is_wanted = np.zeros(max(tokens, default=0) + 2, bool)
-        is_wanted[list(tokens)] = True
-        ranks = np.flatnonzero(is_wanted.take(self._merges.made, mode="clip"))
-        merges = zip(self._merges.made[ranks].tolist(), self._merges.cuts[ranks].tolist(), strict=True)
-        pairs = [(tokens[made][:cut], tokens[made][cut:]) for made, cut in merges]
-        vocab = {token: ids[token] for token in known}
+        vocab = {token: ids[token] for token in (ids.keys() & parts) - self._merges.only_added}
+        pairs = self._merges.making({number: token for token, number in vocab.items()})
         try:
-            usable = [pair for pair in pairs if known.issuperset(pair)]
-            self._tokenizer.model = self._bpe(vocab, usable, **self._options)
+            self._tokenizer.model = self._bpe(vocab | self._always, pairs, **self._options)
             return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
         except Exception:  # the library raises no narrower class
             return None

@@ -100,10 +100,15 @@ class Reference:
     def vocabulary(self, spec: dict[str, Any]) -> dict[str, int]:
         """As 0.23 gives it, in any release. `spec` is the parsed file."""
         internal = self._unpruned.expansions if self._unpruned else {}
+        listed = spec["model"].get("vocab")
+        added = [token["content"] for token in spec.get("added_tokens") or ()]
+        if isinstance(listed, dict) and not (IS_1X or self._unpruned):
+            # get_vocab would give the same in a quarter of a second, and in an order that is slow to sort.
+            found = zip(added, map(self._tokenizer.token_to_id, added), strict=True)
+            return listed | {token: number for token, number in found if number is not None}
         ids = self._tokenizer.get_vocab(with_added_tokens=True)
-        if IS_1X and isinstance(listed := spec["model"].get("vocab"), dict):
+        if IS_1X and isinstance(listed, dict):
             # 1.x respells a byte-level model's tokens that have characters outside its alphabet.
-            added = (token["content"] for token in spec.get("added_tokens") or ())
             ids = listed | {token: ids[token] for token in added if token in ids}
         return (
             {token: number for token, number in ids.items() if number not in internal}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tokbin.errors import Code, Issue, ResumeError
 from tokbin.format import names
 from tokbin.format.file_types import MEMBER_PLACES
+from tokbin.storage import concurrently
 from tokbin.write.openings import RUN, Numbers, StoredFiles, ranks, repeated_singles, same_data, same_openings
 
 MOST_ENDS_BYTES = 16 << 20  # beyond it, only the starts of files are compared
@@ -205,9 +206,14 @@ class _Documents:
     def _digests(self, documents: list[int]) -> dict[int, bytes]:
         wanted, found = np.unique(np.array(documents, np.int64)), dict[int, bytes]()
         parts = self._rows[wanted, 0]
-        for number in np.unique(parts).tolist():
+
+        def in_part(number: int) -> dict[int, bytes]:
             (build, part), some = self._parts[number], wanted[parts == number]
-            found.update(zip(some.tolist(), build.digests(part, self._rows[some, 1:]), strict=True))
+            return dict(zip(some.tolist(), build.digests(part, self._rows[some, 1:]), strict=True))
+
+        # The workers have ended, and reading and hashing release the GIL.
+        for digests in concurrently(in_part, np.unique(parts).tolist(), width=4):
+            found.update(digests)
         return found
 
 

@@ -1,4 +1,4 @@
-"""Small builds as whole processes, where starting up is most of the time."""
+"""Builds as whole processes, where starting up is much of the time, with and without the tokenizer cache."""
 
 import math
 import shutil
@@ -16,17 +16,15 @@ from benchmarks.harness import MB, loopback
 from benchmarks.harness.rounds import interleave, ratio, summary
 from benchmarks.harness.tables import figure, print_table
 
-SIZES = (1 * MB, 68 * MB)
+SIZES = (1 * MB, 68 * MB, 400 * MB)
+LARGE = ("llama3", "llama4")
 PEER = writers.FAST_PEERS[0]
 
 
 def measure(bench: Bench) -> list[str]:
     """Prints the table, and returns the failures."""
-    vocabularies = {
-        bench.vocabulary.name: bench.vocabulary,
-        "llama3": Vocabulary.load(str(FAMILIES["llama3"].path()), "<|end_of_text|>"),
-        "llama4": Vocabulary.load(str(FAMILIES["llama4"].path()), "<|end_of_text|>"),
-    }
+    vocabularies = {bench.vocabulary.name: bench.vocabulary}
+    vocabularies |= {name: Vocabulary.load(str(FAMILIES[name].path()), "<|end_of_text|>") for name in LARGE}
     rows, failures = [], []
     for size in SIZES:
         parts = [sample.part for sample in cuts.samples(bench.parts, size, bench.new_folder())]
@@ -54,7 +52,7 @@ def measure(bench: Bench) -> list[str]:
         f"{PEER.peer.name}, s",
         "tokbin's lead",
     ]
-    print_table(f"Small builds as whole processes, {len(bench.cores)} cores", header, rows)
+    print_table(f"Builds as whole processes, {len(bench.cores)} cores", header, rows)
     return failures
 
 

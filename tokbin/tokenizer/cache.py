@@ -1,7 +1,7 @@
 """Compiled and checked tokenizers in the user's cache folder. Whatever goes wrong here costs only time.
 
-An entry is a checksum and two pickles, named by a hash of all that it was made from. Like `__pycache__`, it is
-private to the code that wrote it; the compiled file is the format that lasts.
+An entry is a checksum and two pickles, named by a hash of all that it was made from. Like `__pycache__`, it
+is private to the code that wrote it; the compiled file is the format that lasts.
 """
 
 from __future__ import annotations

@@ -41,6 +41,16 @@ def test_a_second_build_is_the_same_without_compiling_or_loading_the_library(fol
     assert build() == first
 
 
+@pytest.mark.skipif(reference.IS_1X, reason="its models cannot be exchanged")
+def test_a_build_from_a_saved_folder_uses_the_cache(folder, build, tmp_path, tiny, monkeypatch):
+    saved = tokbin.Tokenizer.load(tiny).save(tmp_path / "saved")
+    with monkeypatch.context() as patch:
+        patch.delattr(reference, "Reference")
+        first = build(saved)
+    shutil.rmtree(folder)
+    assert build(saved) == first
+
+
 def test_the_name_and_the_configs_are_not_those_of_the_first_load(folder, tmp_path, tiny):
     tokbin.Tokenizer.load(tiny)
     (other := tmp_path / "other").mkdir()

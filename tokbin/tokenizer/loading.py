@@ -76,6 +76,7 @@ def load_for_build(
         ready
         and ready.has_tables_for(engine, parse_special, fewest_tokens)
         and all(issue.code != Code.ENGINES_DISAGREE for issue in ready.issues)  # or it is probed again
+        and (ready.excerpts or not _is_cached(files, engine, parse_special, fewest_tokens))
     ):
         return compiled_file.opened(ready, str(source)).for_build(files, settings)
     return _checked(
@@ -104,6 +105,12 @@ def _checked(
     if entry and all(issue.code != Code.ENGINES_DISAGREE for issue in loaded.issues):
         cache.write(entry, compiled, files)
     return loaded
+
+
+def _is_cached(files: TokenizerFiles, engine: str, parse_special: bool, fewest_tokens: bool) -> bool:
+    """An entry is better than other ready tables, since it also spares loading `tokenizers` for samples."""
+    entry = cache.entry_for(files, engine, parse_special=parse_special, fewest_tokens=fewest_tokens)
+    return entry is not None and os.path.exists(entry)
 
 
 def _compiled_beside(source: object, files: TokenizerFiles) -> LoadedTokenizer | None:

@@ -144,7 +144,7 @@ void damage(Spec& spec, FuzzedDataProvider& choices) {
                                  : near + choices.ConsumeIntegral<uint8_t>();
   };
   const auto text = [&] { return choices.ConsumeRandomLengthString(80); };
-  const int kind = choices.ConsumeIntegralInRange(0, 11);
+  const int kind = choices.ConsumeIntegralInRange(0, 15);
   if (kind == 0) spec.ignores_merges = !spec.ignores_merges;
   if (kind == 1) spec.family = static_cast<Family>(choices.ConsumeIntegralInRange(0, kFamilies - 1));
   if (kind == 2) any_of(spec.byte_ids, choices) = id();
@@ -160,7 +160,7 @@ void damage(Spec& spec, FuzzedDataProvider& choices) {
   }
   if (kind == 9) spec.first_internal_id = id();
   if (kind == 10) spec.takes_fewest = !spec.takes_fewest;
-  if (kind == 11 && !spec.merges.empty()) {  // ids that exist get past the first checks
+  if (kind >= 11 && !spec.merges.empty()) {  // often, since ids that exist get past the first checks
     Merge& merge = any_of(spec.merges, choices);
     const Merge other = any_of(spec.merges, choices);
     *choices.PickValueInArray({&merge.left, &merge.right, &merge.result}) =
@@ -172,6 +172,7 @@ Case::Case(FuzzedDataProvider& choices, int families) {
   const auto family = static_cast<Family>(choices.ConsumeIntegralInRange(0, families - 1));
   is_wide = choices.ConsumeBool();
   has_markers = choices.ConsumeBool();
+  for_damage = choices.ConsumeBytes<uint8_t>(choices.remaining_bytes() / 4);
   documents = documents_in(choices.ConsumeBytesAsString(choices.remaining_bytes() / 2));
   std::string text;
   for (std::string& document : documents) text += document = mended(document);

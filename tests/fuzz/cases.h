@@ -28,13 +28,14 @@ void prune(Spec& spec, FuzzedDataProvider& choices);
 // One wrong entry. Repeated, it reaches any table.
 void damage(Spec& spec, FuzzedDataProvider& choices);
 
-// Documents from half of the input, and a well-formed tokenizer for them, of one of the first `families`.
+// Documents from a part of the input, and a well-formed tokenizer for them, of one of the first `families`.
 struct Case {
   Case(FuzzedDataProvider& choices, int families);
 
   std::vector<std::string> documents;
   Spec spec;
   bool is_wide, has_markers;
+  std::vector<uint8_t> for_damage;  // set aside first, since making the tokenizer may use up the input
 };
 
 // For a fuzzer that makes new tables for each input. Each would spend milliseconds on zeroing a huge page.

@@ -27,7 +27,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   const Spec saved = compiled(it.spec);
   CHECK(compiled(saved).merges.size() == saved.merges.size());  // saving it again loses nothing
-  check_or_damage(it, saved, choices);
+  check_or_damage(it, saved);
   return 0;
 }
 

@@ -9,7 +9,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedDataProvider choices(data, size);
   Case it(choices, kByteFamilies);
   prune(it.spec, choices);
-  check_or_damage(it, it.spec, choices);
+  check_or_damage(it, it.spec);
   return 0;
 }
 

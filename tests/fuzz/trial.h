@@ -90,7 +90,8 @@ class Trial {
 
 // The kernel gets `spec`, and must give the reference's ids for the case. Half of the time `spec` is damaged
 // first; then it must be refused, or else give the same ids on both paths.
-inline void check_or_damage(const Case& it, Spec spec, FuzzedDataProvider& choices) {
+inline void check_or_damage(const Case& it, Spec spec) {
+  FuzzedDataProvider choices(it.for_damage.data(), it.for_damage.size());
   const int damages = choices.PickValueInArray({0, 0, 0, 0, 1, 2, 4, 32});
   for (int turn = 0; turn < damages; ++turn) damage(spec, choices);
   std::optional<Trial> trial;

@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -86,16 +87,41 @@ def test_the_tables_of_another_kernel_are_made_anew(file, tiny, monkeypatch):
     assert behaviour(Tokenizer.load(file)) == behaviour(Tokenizer.load(tiny))
 
 
-def test_wrong_tables_under_a_right_checksum_do_not_crash(file):
-    data, rng, refused = file.read_bytes(), random.Random(0), 0
+def tables_of(file):
+    """The file's tables, and a function that writes others in their place under a right checksum."""
+    data = file.read_bytes()
     end = 60 + struct.unpack_from("<Q", data, 44)[0]
-    tables = zstd.decompress(data[60:end])
+
+    def write(tables):
+        frame = zstd.compress(tables)
+        body = struct.pack("<QQ", len(frame), len(data) - end) + frame + data[end:]
+        file.write_bytes(data[:12] + hashlib.sha256(body).digest() + body)
+
+    return zstd.decompress(data[60:end]), write
+
+
+@pytest.mark.parametrize(
+    ("pattern", "number", "code"),
+    [
+        (rb'("lengths": \[)\d+', 2**64, Code.DAMAGED_COMPILED),
+        (rb'(\[\["<s>", )\d+', 2**16, Code.DAMAGED_COMPILED),
+        (rb'("cls": \["<s>", )\d+', -1, Code.BAD_TOKENIZER),
+    ],
+)
+def test_a_number_out_of_range_under_a_right_checksum_is_refused(tmp_path, pattern, number, code):
+    file = Tokenizer.load(pruned(), parse_special=True).save(tmp_path) / "tokenizer.tokbin"
+    tables, write = tables_of(file)
+    write(re.sub(pattern, rb"\g<1>%d" % number, tables))
+    with fails(tokbin.TokbinError, code):
+        Tokenizer.load(file, parse_special=True).encode("a", add_special_tokens=True)
+
+
+def test_wrong_tables_under_a_right_checksum_do_not_crash(file):
+    (tables, write), rng, refused = tables_of(file), random.Random(0), 0
     for _ in range(40):
         wrong = bytearray(tables)
         wrong[rng.randrange(tables.index(b"\n"), len(tables))] = rng.randrange(256)
-        frame = zstd.compress(wrong)
-        body = struct.pack("<QQ", len(frame), len(data) - end) + frame + data[end:]
-        file.write_bytes(data[:12] + hashlib.sha256(body).digest() + body)
+        write(wrong)
         refused += 1
         with suppress(tokbin.IntegrityError):
             Tokenizer.load(file).encode_flat(TEXTS)

@@ -30,7 +30,7 @@ import numpy as np
 from tokbin import native
 from tokbin.errors import Code, CompatibilityError, ConfigError, FormatError, IntegrityError, Issue
 from tokbin.format.meta import Vocabulary
-from tokbin.native.pipeline import AddedToken, Model, Pipeline, Prefix, Rewrite, Stage
+from tokbin.native.pipeline import NO_ID, AddedToken, Model, Pipeline, Prefix, Rewrite, Stage
 from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer import special
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
@@ -170,7 +170,16 @@ def _parsed(body: memoryview, path: str) -> tuple[LoadedTokenizer, dict[str, str
         saved_summary=partial(_summary, path, header["summary"]) if "summary" in header else None,
         **_fields(header, _TOKENIZER_KEYS),
     )
+    match loaded.pipeline:
+        case Pipeline(Model() as model, _, first, second):
+            if _largest_id(model, first.added + second.added) >= vocabulary.size:
+                raise ValueError("the tables have an id outside the vocabulary")
     return loaded, header["made_from"]
+
+
+def _largest_id(model: Model, added: Sequence[AddedToken]) -> int:
+    written = (model.ids[model.ids < model.first_internal_id], model.byte_ids[model.byte_ids != NO_ID])
+    return max([*(int(ids.max(initial=0)) for ids in written), *(token.id for token in added)])
 
 
 def _record(value: object, keys: Sequence[str]) -> dict[str, Any]:
@@ -252,7 +261,7 @@ def _steps(ids: native.Ids) -> native.Ids:
 def _parsing(path: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, zstd.ZstdError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, zstd.ZstdError) as error:
         raise _damaged(path, f"it is malformed ({type(error).__name__}: {error})") from None
 
 

@@ -177,7 +177,7 @@ def _template(loaded: LoadedTokenizer, *, is_pair: bool, with_special: bool) -> 
         why = "its post-processor is not one template"
     elif not with_special:
         return [slot for slot in slots if isinstance(slot.content, int)]
-    elif all(max(ids, default=0) < loaded.vocabulary.size for ids, _ in slots if isinstance(ids, list)):
+    elif all(0 <= id < loaded.vocabulary.size for ids, _ in slots if isinstance(ids, list) for id in ids):
         return slots
     fix = "mend its post_processor, or encode single texts without add_special_tokens"
     raise unusable(loaded.vocabulary.name, why or "its template has an id outside the vocabulary", fix)

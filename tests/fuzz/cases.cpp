@@ -179,7 +179,7 @@ Case::Case(FuzzedDataProvider& choices, int families) {
   spec = spec_for(family, text, choices);
   documents.push_back(text);
   if (choices.ConsumeIntegral<uint8_t>() == 1) {  // longer than a queue, and than a window of merging
-    while (!text.empty() && documents.back().size() < 3000) documents.back() += text;
+    while (!text.empty() && documents.back().size() < 6000) documents.back() += text;
   }
 }
 

@@ -73,7 +73,34 @@ class Avx2Block {
   __m256i front_, back_;
 };
 
+// The positions of the set bits of each byte.
+constexpr auto kPositions = [] {
+  std::array<uint64_t, 256> positions{};
+  for (size_t byte = 0; byte < positions.size(); ++byte) {
+    for (size_t at = 8; at-- > 0;) {
+      if (byte & bit(at)) positions[byte] = positions[byte] << 8 | at;
+    }
+  }
+  return positions;
+}();
+
 }  // namespace
+
+// A table gives eight bytes' starts at once, which leaves no branch and no chain from bit to bit.
+template <>
+[[gnu::always_inline]] inline void write_starts<Avx2Block>(const uint8_t* block, Mask starts, const uint8_t** slot) {
+  __m256i base = _mm256_set1_epi64x(reinterpret_cast<intptr_t>(block));
+#pragma GCC unroll 8
+  for (size_t eighth = 0; eighth < 8; ++eighth, starts >>= 8) {
+    const auto* positions = reinterpret_cast<const uint8_t*>(&kPositions[starts & 0xFF]);
+    for (size_t half = 0; half < 8; half += 4) {
+      const __m256i offsets = _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(load<int>(positions + half)));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(slot + half), _mm256_add_epi64(base, offsets));
+    }
+    slot += count_bits(starts & 0xFF);
+    base = _mm256_add_epi64(base, _mm256_set1_epi64x(8));
+  }
+}
 
 const InstructionSet kAvx2{"avx2", first_invalid_utf8<Avx2Block>, make_encoder<Avx2Block>,
     scan_json_lines<Avx2Block>, count_pieces<Avx2Block>};

@@ -1,4 +1,4 @@
-// Queues a few hundred pieces, across documents, then looks them all up, so that waits for memory overlap.
+// Queues some two thousand pieces, across documents, then looks them all up, so that waits for memory overlap.
 // Each piece ends where the next one starts.
 #pragma once
 
@@ -7,6 +7,17 @@
 #include "splitter.h"
 
 namespace tokbin {
+
+// Writes the address of each byte in `starts`, and rubbish after them, up to kBlockSize addresses in all.
+// It goes in eights, since a branch for each start would often be mispredicted.
+template <class Block>
+[[gnu::always_inline]] inline void write_starts(const uint8_t* block, Mask starts, const uint8_t** slot) {
+  for (; starts; slot += 8) {
+    for (size_t i = 0; i < 8; ++i, starts = without_lowest(starts)) {
+      slot[i] = block + lowest(starts | bit(kBlockSize - 1));
+    }
+  }
+}
 
 template <class Block, class Id>
 class PieceQueue {
@@ -27,7 +38,8 @@ class PieceQueue {
 
   [[gnu::always_inline]] void add_pieces(const Places& places) {
     const Mask cuts = places.cuts_to_try ? cuts_that_hold(places) : 0;
-    enqueue(places.block, places.starts | cuts);
+    write_starts<Block>(places.block, places.starts | cuts, starts_ + queued_);
+    queued_ += count_bits(places.starts | cuts);
     if (queued_ >= kQueue) drain_but_last();
   }
 
@@ -58,8 +70,9 @@ class PieceQueue {
  private:
   using Bucket = typename ShortCache<Block, Id>::Bucket;
 
-  // Long enough for several misses to share their waits, short enough for its cache lines to stay near.
-  static constexpr size_t kQueue = 512, kCapacity = kQueue + kBlockSize + 1;
+  // Long enough for dozens of misses to share their waits.
+  static constexpr size_t kQueue = 2048, kCapacity = kQueue + kBlockSize + 1;
+  static constexpr size_t kLead = 64;  // pieces between a prefetch and its look-up
 
   using Pieces = PieceEncoder<Block, Id, kCapacity>;
   static_assert(Pieces::kChunk + 1 < Encoder::kSpareIds);
@@ -88,17 +101,6 @@ class PieceQueue {
     return cuts;
   }
 
-  // Writes in eights and counts afterwards, since a branch for each start would often be mispredicted.
-  [[gnu::always_inline]] void enqueue(const uint8_t* block, Mask starts) {
-    const uint8_t** slot = starts_ + queued_;
-    queued_ += count_bits(starts);
-    for (; starts; slot += 8) {
-      for (size_t i = 0; i < 8; ++i, starts = without_lowest(starts)) {
-        slot[i] = block + lowest(starts | bit(kBlockSize - 1));
-      }
-    }
-  }
-
   // The last piece's end is not known yet, so it opens the next queue.
   void drain_but_last() {
     const uint8_t* last = starts_[--queued_];
@@ -110,21 +112,22 @@ class PieceQueue {
   // The ids that the short cache has at hand are staged, with a stop wherever something else belongs.
   [[gnu::noinline]] void write_to(const uint8_t* end) {
     starts_[queued_] = end;
-    prefetch();
+    const size_t leading = prefetch_first();
     Stop* stop = stops_;
     Id* staged = staged_;
     size_t piece = 0;
     for (size_t number = 0; number < n_events_; ++number) {
       const Event& event = events_[number];
-      look_up(piece, event.place, staged, stop);
+      look_up(piece, event.place, leading, staged, stop);
       piece = event.place + event.token.has_value();
       if (event.token) {
+        if (event.place < leading) prefetch_ahead_of(event.place);
         *staged++ = static_cast<Id>(*event.token);
       } else {
         *stop++ = {staged, kDocumentEnd};
       }
     }
-    look_up(piece, queued_, staged, stop);
+    look_up(piece, queued_, leading, staged, stop);
     queued_ = n_events_ = 0;
     fill_in(stop, staged);
   }
@@ -152,33 +155,43 @@ class PieceQueue {
     out_ = Pieces::copy_ids(copied, staged_end, out);
   }
 
-  void prefetch() {
+  // Asks memory for the first buckets, and returns the number of pieces for which look_up() must ask further.
+  size_t prefetch_first() {
     const size_t count = queued_;
-    if (unlikely(bytes_between(starts_[count], limit_) < sizeof(ShortKey))) {
-      for (size_t piece = 0; piece < count; ++piece)
-        prefetch(piece, short_key(starts_[piece], size_of(piece), limit_));
-      return;
+    const bool may_overread = bytes_between(starts_[count], limit_) >= sizeof(ShortKey);
+    const size_t first = may_overread ? std::min(count, kLead) : count;
+    for (size_t piece = 0; piece < first; ++piece) {
+      prefetch(piece, short_key(starts_[piece], size_of(piece), limit_));
     }
-#pragma GCC unroll 4
-    for (size_t piece = 0; piece < count; ++piece)
-      prefetch(piece, overreading_key(starts_[piece], size_of(piece)));
+    return count - first;
   }
 
-  void prefetch(size_t piece, ShortKey key) {
+  [[gnu::always_inline]] void prefetch(size_t piece, ShortKey key) {
     const Bucket* bucket = &pieces_.short_cache().bucket(key);
     __builtin_prefetch(bucket);
     probes_[piece] = {key, bucket};
   }
 
-  [[gnu::always_inline]] void look_up(size_t piece, size_t end, Id*& staged, Stop*& stop) {
+  [[gnu::always_inline]] void prefetch_ahead_of(size_t piece) {
+    prefetch(piece + kLead, overreading_key(starts_[piece + kLead], size_of(piece + kLead)));
+  }
+
+  // Prefetches alone stall once too many are under way, so they take turns with the look-ups.
+  [[gnu::always_inline]] void look_up(size_t piece, size_t end, size_t leading, Id*& staged, Stop*& stop) {
 #pragma GCC unroll 4
-    for (; piece < end; ++piece) {
-      const auto& entry = probes_[piece].bucket->first;
-      if (unlikely(!Block::same(entry.key, probes_[piece].key))) {
-        *stop++ = {staged, piece};
-      } else {
-        staged = entry.write(staged);
-      }
+    for (const size_t last = std::min(end, leading); piece < last; ++piece) {
+      prefetch_ahead_of(piece);
+      look_up(piece, staged, stop);
+    }
+    for (; piece < end; ++piece) look_up(piece, staged, stop);
+  }
+
+  [[gnu::always_inline]] void look_up(size_t piece, Id*& staged, Stop*& stop) {
+    const auto& entry = probes_[piece].bucket->first;
+    if (unlikely(!Block::same(entry.key, probes_[piece].key))) {
+      *stop++ = {staged, piece};
+    } else {
+      staged = entry.write(staged);
     }
   }
 

@@ -118,6 +118,8 @@ def encoding(load: Callable[[str], Calls], path: str, corpus: str, step: int) ->
         rates[name] = megabytes / seconds(lambda: task(calls))  # noqa: B023
     short = [text[at : at + 40] for text in texts[:500] for at in range(0, min(len(text), 400), 40)]
     checked = map(calls.ids_of, calls.encode_batch(everything[::EVERY]))
+    # Before there are millions of ids in lists, which the garbage collector would walk.
+    microseconds = seconds(lambda: list(map(calls.encode, short))) / len(short) * 1e6
     rows = list(map(calls.ids_of, calls.encode_batch(texts)))
     calls.decode(rows[0])  # tables are made on first use
     rates["decode"] = megabytes / seconds(lambda: list(map(calls.decode, rows)))
@@ -130,7 +132,7 @@ def encoding(load: Callable[[str], Calls], path: str, corpus: str, step: int) ->
     return {
         "texts_changed": sum(one != other for one, other in zip(texts, decoded, strict=True)),
         "rates": rates,
-        "microseconds": seconds(lambda: list(map(calls.encode, short))) / len(short) * 1e6,
+        "microseconds": microseconds,
         "checksums": [zlib.crc32(repr(ids).encode()) for ids in checked],
     }
 

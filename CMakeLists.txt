@@ -12,6 +12,7 @@ set(sources added_tokens.cpp avx2.cpp binding.cpp binding_training.cpp fewest.cp
             nfc.cpp pair_table.cpp piece_counter.cpp portable.cpp trainer.cpp unicode.cpp vocabulary.cpp)
 list(APPEND sources binding_strings.cpp)
 list(APPEND sources binding_decoder.cpp decoder.cpp)
+list(APPEND sources binding_words.cpp trie.cpp unigram.cpp word_piece.cpp word_traits.cpp)
 list(TRANSFORM sources PREPEND tokbin/native/src/)
 
 # No instruction-set flags: avx2.cpp turns AVX2 on for its own functions, and kernel.cpp asks the CPU.

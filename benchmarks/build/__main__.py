@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.build import families, files, formats, hard, kernel, memory, stages, startup, workloads
+from benchmarks.build import families, files, formats, hard, kernel, memory, stages, startup, words, workloads
 from benchmarks.build.bench import FULL, QUICK, Bench
 from benchmarks.build.vocabulary import Vocabulary
 from benchmarks.families import FAMILIES
@@ -15,6 +15,7 @@ from benchmarks.harness import MB, WORK, BenchmarkError, machine
 SECTIONS = {
     "kernel": kernel.measure,
     "families": families.measure,
+    "words": words.measure,
     "hard": hard.measure,
     "files": files.measure,
     "stages": stages.measure,

@@ -43,7 +43,7 @@ ORACLE = Peer("tokenizers 0.23.3", (_TOKENIZERS_0, _NUMPY))
 TOKENIZERS_1 = Peer("tokenizers 1.0.0", ("tokenizers==1.0.0", _NUMPY))
 GIGATOKEN = Peer("gigatoken 0.10.0", ("gigatoken==0.10.0", "awkward==2.15.1", _NUMPY))
 SNAPTOKENS = Peer("snaptokens 0.2.6", ("snaptokens==0.2.6", _NUMPY))
-TOKIE = Peer("tokie 0.1.4", ("tokie==0.1.4",))
+TOKIE = Peer("tokie 0.1.4", ("tokie==0.1.4", _NUMPY))
 TINYBPE = Peer("tinybpe 1.0.0", ("tinybpe==1.0.0", "regex==2026.12.23"))
 DATATROVE = Peer(
     "datatrove 0.10.1", ("datatrove==0.10.1", "orjson==3.13.0", "regex==2026.12.23", _TOKENIZERS_0, _NUMPY)

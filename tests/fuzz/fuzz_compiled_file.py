@@ -15,7 +15,8 @@ from pathlib import Path
 from support import zstd
 
 from tests.native.pipelines import NFC
-from tests.tokenizer.cases import TEXTS, behaviour, files_of, pruned
+from tests.native.test_words import unigram, word_piece
+from tests.tokenizer.cases import TEXTS, as_files, behaviour, files_of, pruned
 from tokbin import TokbinError, Tokenizer
 
 FOLDER = Path("build/fuzz/compiled_file")
@@ -24,7 +25,13 @@ CHECKSUM, SIZES, SECTIONS = 12, 44, 60  # where each starts
 
 def intact_files():
     for number, (files, options) in enumerate(
-        [(files_of("sentencepiece"), {}), (pruned(normalizer=NFC), {}), (pruned(), {"fewest_tokens": True})]
+        [
+            (files_of("sentencepiece"), {}),
+            (pruned(normalizer=NFC), {}),
+            (pruned(), {"fewest_tokens": True}),
+            (as_files(word_piece()), {}),
+            (as_files(unigram(n_bytes=256)), {}),
+        ]
     ):
         original = Tokenizer.load(files, engine="native", **options)
         file = original.save(FOLDER / str(number), overwrite=True) / "tokenizer.tokbin"

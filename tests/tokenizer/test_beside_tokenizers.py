@@ -20,7 +20,7 @@ def both(request):
     files = files_of(request.param)
     parse_special = request.param in ("roberta", "t5", "sentencepiece")
     ours = tokbin.Tokenizer.load(files, parse_special=parse_special)
-    assert ours.engine == ("tokenizers" if request.param in ("bert", "t5") else "native")
+    assert ours.engine == "native"
     theirs = tokenizers.Tokenizer.from_str(files.data.decode())
     theirs.encode_special_tokens = not parse_special
     return ours, theirs

@@ -6,6 +6,7 @@ import pytest
 from support import documents, expected_ids, fails, flip_a_bit, shard_hashes, stop_partway, write_jsonl
 
 import tokbin
+from tests.native.test_words import word_piece
 from tokbin import CompatibilityError, DataError, FormatError, ResumeError
 from tokbin.errors import Code
 
@@ -46,6 +47,14 @@ def test_resume_alone_needs_neither_arguments_nor_the_tokenizer_file(
     Path(copy).unlink()
     assert Code.RESUMED in [issue.code for issue in tokbin.build(anywhere, resume=True).issues]
     assert shard_hashes(anywhere) == undisturbed
+
+
+def test_word_piece_that_was_begun_on_the_library_is_resumed_on_it(tmp_path, out, data):
+    (bert := tmp_path / "bert.json").write_text(json.dumps(word_piece()))
+    stop_partway(out, data, bert, engine="tokenizers", **SMALL)  # as 0.2.0 had to
+    assert tokbin.build(out, data, bert, **SMALL).engine.startswith("tokenizers")
+    assert tokbin.build(tmp_path / "whole", data, bert, **SMALL).engine.startswith("native")
+    assert documents(out) == documents(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("harm", ["short tokens", "no ends", "no manifest", "bad manifest", "bad plan"])

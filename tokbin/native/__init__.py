@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokbin.errors import bad_argument
-from tokbin.native.pipeline import Pipeline
+from tokbin.native.pipeline import Pipeline, WordModel, WordPiece
 
 try:
     import tokbin.native._kernel as _kernel
@@ -74,6 +74,12 @@ class Tables:
         if not AVAILABLE:
             raise RuntimeError("tokbin was installed without its kernel; reinstall it with a C++ compiler")
         model = pipeline.model
+        self._compiled: _kernel.Pipeline | _kernel.WordPipeline
+        if isinstance(model, WordModel):
+            make: Any = _kernel.word_piece if isinstance(model.options, WordPiece) else _kernel.unigram
+            tokens = (model.data, model.offsets, model.values, model.unknown_id)
+            self._compiled = make(*tokens, pipeline.normalizer.added, *model.options)
+            return
         self._compiled = _kernel.Pipeline(
             model.data,
             model.offsets,
@@ -95,6 +101,7 @@ class Tables:
 
     def effective_ranks(self) -> NDArray[np.int64]:
         """Of the merges that some text applies: one at most for each token."""
+        assert isinstance(self._compiled, _kernel.Pipeline)
         return self._compiled.effective_ranks()
 
 

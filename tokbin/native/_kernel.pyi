@@ -16,7 +16,8 @@ def scan_json_lines(
     padded: NDArray[np.uint8], field: bytes, integers: bool, texts: NDArray[np.uint8], portable: bool
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]: ...
 
-_Stage = tuple[Sequence[tuple[str, int, bool, bool, bool]], str, str]
+_Added = Sequence[tuple[str, int, bool, bool, bool]]
+_Stage = tuple[_Added, str, str]
 
 class Pipeline:
     def __init__(
@@ -36,9 +37,41 @@ class Pipeline:
     ) -> None: ...
     def effective_ranks(self) -> NDArray[np.int64]: ...
 
+class WordPipeline: ...
+
+def word_piece(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.signedinteger[Any]],
+    ids: NDArray[np.uint32],
+    unknown_id: int,
+    added: _Added,
+    cleans: bool,
+    spaces_han: bool,
+    strips_accents: bool,
+    lowers: bool,
+    prefix: str,
+    longest_word: int,
+    /,
+) -> WordPipeline: ...
+def unigram(
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.signedinteger[Any]],
+    scores: NDArray[np.float64],
+    unknown_id: int,
+    added: _Added,
+    falls_back_on_bytes: bool,
+    character_map: Sequence[tuple[str, str]],
+    /,
+) -> WordPipeline: ...
+
 class Encoder:
     def __init__(
-        self, pipeline: Pipeline, id_size: int, bos_id: int | None, eos_id: int | None, portable: bool
+        self,
+        pipeline: Pipeline | WordPipeline,
+        id_size: int,
+        bos_id: int | None,
+        eos_id: int | None,
+        portable: bool,
     ) -> None: ...
     def ids_needed(self, text_bytes: int, documents: int) -> int: ...
     def encode_short(self, text: str, /) -> list[int] | None: ...

@@ -1,7 +1,7 @@
 """What the kernel must be told of a tokenizer: src/pipeline.h, as plain data that can go to a worker."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,9 +47,41 @@ class Model:
     has_only_effective: bool = False  # as from Tables.effective_ranks, which spares the kernel finding them
 
 
+class WordPiece(NamedTuple):
+    """With BertNormalizer's four switches, and BertPreTokenizer."""
+
+    cleans: bool
+    spaces_han: bool
+    strips_accents: bool
+    lowers: bool
+    prefix: str
+    longest_word: int
+
+
+class Unigram(NamedTuple):
+    """After a character map, WhitespaceSplit and Metaspace."""
+
+    falls_back_on_bytes: bool
+    character_map: list[tuple[str, str]]
+
+
+@dataclass(frozen=True, eq=False)
+class WordModel:
+    """src/words.h. Token i has the bytes data[offsets[i]:offsets[i + 1]]."""
+
+    data: NDArray[np.uint8]
+    offsets: NDArray[np.int64]
+    values: NDArray[Any]  # for each token, WordPiece's id as uint32 or Unigram's score as float64
+    unknown_id: int
+    options: WordPiece | Unigram
+    takes_fewest: ClassVar[bool] = False
+
+
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    model: Model
-    family: Family
+    """A WordModel brings its own steps, and takes only the normalizer's added tokens from the stages."""
+
+    model: Model | WordModel
+    family: Family | Literal["wordpiece", "unigram"]
     normalizer: Stage
     pre_tokenizer: Stage

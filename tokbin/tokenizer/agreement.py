@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from tokbin.errors import Code, CompatibilityError, Issue
+from tokbin.native.pipeline import WordModel
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.files import TokenizerFiles
@@ -25,6 +26,8 @@ def is_binding(loaded: LoadedTokenizer, text: str) -> bool:
     assert loaded.pipeline
     if not reference.IS_1X:
         return True
+    if isinstance(loaded.pipeline.model, WordModel):  # there is no table of where the releases differ
+        return False
     steps = (loaded.pipeline.family, loaded.pipeline.normalizer.rewrite)
     runs = (run.split("-") for step in steps for run in DIFFERING.get(step, "").split())
     points = set(map(ord, text))

@@ -30,7 +30,18 @@ import numpy as np
 from tokbin import native
 from tokbin.errors import Code, CompatibilityError, ConfigError, FormatError, IntegrityError, Issue
 from tokbin.format.meta import Vocabulary
-from tokbin.native.pipeline import NO_ID, AddedToken, Model, Pipeline, Prefix, Rewrite, Stage
+from tokbin.native.pipeline import (
+    NO_ID,
+    AddedToken,
+    Model,
+    Pipeline,
+    Prefix,
+    Rewrite,
+    Stage,
+    Unigram,
+    WordModel,
+    WordPiece,
+)
 from tokbin.storage import Location, PathLike, locate
 from tokbin.tokenizer import special
 from tokbin.tokenizer.files import CONFIG_FILE, MAIN_FILE, TokenizerFiles
@@ -53,6 +64,14 @@ _VOCABULARY_KEYS = ("name", "fingerprint", "size", "dtype", "eos_id", "bos_id", 
 _ISSUE_KEYS = ("code", "level", "message", "count")
 _MODEL_KEYS = ("ignores_merges", "first_internal_id", "takes_fewest")
 _ADDED_TOKEN_COLUMNS = ("text", "id", "is_plain_text", "takes_white_before", "takes_white_after")
+_WORD_FAMILIES: dict[str, tuple[type[WordPiece | Unigram], tuple[str, ...], str]] = {
+    "wordpiece": (
+        WordPiece,
+        ("cleans", "spaces_han", "strips_accents", "lowers", "prefix", "longest_word"),
+        "<u4",
+    ),
+    "unigram": (Unigram, ("falls_back_on_bytes", "character_map"), "<f8"),
+}
 _SUMMARY_KEYS = ("special_tokens", "template_bos", "unknown_id", "unreachable_ids", "dropped_bytes")
 
 
@@ -116,6 +135,7 @@ def dumps(loaded: LoadedTokenizer, configs: dict[str, dict[str, Any]], made_from
     pipeline, arrays = (
         _flattened(loaded.pipeline, loaded.kernel) if loaded.pipeline and loaded.kernel else (None, [])
     )
+    is_of_words = loaded.pipeline and isinstance(loaded.pipeline.model, WordModel)
     header = {
         **_record(loaded, _TOKENIZER_KEYS),
         "vocabulary": _record(loaded.vocabulary, _VOCABULARY_KEYS),
@@ -123,7 +143,8 @@ def dumps(loaded: LoadedTokenizer, configs: dict[str, dict[str, Any]], made_from
         "configs": configs,
         "made_from": made_from,
         "kernel": native.KERNEL_VERSION,
-        "pipeline": pipeline,
+        "pipeline": None if is_of_words else pipeline,
+        **({"words": pipeline} if is_of_words else {}),  # apart, so that 0.2.0 sees no tables
         "summary": _packed_summary(loaded.summary),  # 0.2.0 wrote none
     }
     tables = b"".join([json.dumps(header).encode(), b"\n", *arrays])
@@ -160,25 +181,31 @@ def _parsed(body: memoryview, path: str) -> tuple[LoadedTokenizer, dict[str, str
     end = tables.index(b"\n")
     header = json.loads(tables[:end])
     vocabulary = Vocabulary(**_fields(header["vocabulary"], _VOCABULARY_KEYS))
-    is_usable = header["pipeline"] and header["kernel"] == native.KERNEL_VERSION and native.AVAILABLE
+    settings, parse = (
+        (header["words"], _word_pipeline) if "words" in header else (header["pipeline"], _pipeline)
+    )
+    is_usable = settings and header["kernel"] == native.KERNEL_VERSION and native.AVAILABLE
     loaded = LoadedTokenizer(
         source=partial(_files, path, vocabulary.name, bytes(sections[size:]), header["configs"]),
         vocabulary=vocabulary,
         # A later release may know more codes.
         issues=[_issue(each) for each in header["issues"] if each["code"] in set(Code)],
-        pipeline=_pipeline(header["pipeline"], memoryview(tables)[end + 1 :]) if is_usable else None,
+        pipeline=parse(settings, memoryview(tables)[end + 1 :]) if is_usable else None,
         saved_summary=partial(_summary, path, header["summary"]) if "summary" in header else None,
         **_fields(header, _TOKENIZER_KEYS),
     )
-    match loaded.pipeline:
-        case Pipeline(Model() as model, _, first, second):
-            if _largest_id(model, first.added + second.added) >= vocabulary.size:
-                raise ValueError("the tables have an id outside the vocabulary")
+    if loaded.pipeline and _largest_id(loaded.pipeline) >= vocabulary.size:
+        raise ValueError("the tables have an id outside the vocabulary")
     return loaded, header["made_from"]
 
 
-def _largest_id(model: Model, added: Sequence[AddedToken]) -> int:
-    written = (model.ids[model.ids < model.first_internal_id], model.byte_ids[model.byte_ids != NO_ID])
+def _largest_id(pipeline: Pipeline) -> int:
+    model, added = pipeline.model, pipeline.normalizer.added + pipeline.pre_tokenizer.added
+    if isinstance(model, WordModel):
+        ids = model.values if isinstance(model.options, WordPiece) else np.arange(len(model.values))
+        written = (ids, np.array([model.unknown_id], np.int64))
+    else:
+        written = (model.ids[model.ids < model.first_internal_id], model.byte_ids[model.byte_ids != NO_ID])
     return max([*(int(ids.max(initial=0)) for ids in written), *(token.id for token in added)])
 
 
@@ -217,6 +244,8 @@ def _summary(path: str, packed: str) -> Summary:
 
 def _flattened(pipeline: Pipeline, tables: native.Tables) -> tuple[dict[str, Any], list[bytes]]:
     model = pipeline.model
+    if isinstance(model, WordModel):
+        return _flattened_words(pipeline, model)
     left, right, merged = model.merges[tables.effective_ranks()].T
     # Ids mostly count up, so their differences pack to nearly nothing.
     columns = [np.diff(model.offsets), _steps(model.ids), left, right, _steps(merged), model.byte_ids]
@@ -246,6 +275,35 @@ def _pipeline(settings: dict[str, Any], arrays: memoryview) -> Pipeline:
         has_only_effective=True,
     )
     return Pipeline(model, settings["family"], *(_stage(*each) for each in settings["stages"]))
+
+
+def _flattened_words(pipeline: Pipeline, model: WordModel) -> tuple[dict[str, Any], list[bytes]]:
+    settings = {
+        "family": pipeline.family,
+        "length": len(model.values),
+        "unknown_id": model.unknown_id,
+        "options": _record(model.options, _WORD_FAMILIES[pipeline.family][1]),
+        "added": list(map(attrgetter(*_ADDED_TOKEN_COLUMNS), pipeline.normalizer.added)),
+    }
+    return settings, [
+        np.diff(model.offsets).astype("<u4").tobytes(),
+        model.values.tobytes(),
+        model.data.tobytes(),
+    ]
+
+
+def _word_pipeline(settings: dict[str, Any], arrays: memoryview) -> Pipeline:
+    options, keys, dtype = _WORD_FAMILIES[settings["family"]]
+    sizes = np.frombuffer(arrays, "<u4", settings["length"])
+    values = np.frombuffer(arrays, dtype, len(sizes), sizes.nbytes).copy()  # the copy is aligned
+    model = WordModel(
+        np.frombuffer(arrays[sizes.nbytes + values.nbytes :], np.uint8),
+        np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]),
+        values,
+        settings["unknown_id"],
+        options(**_fields(settings["options"], keys)),
+    )
+    return Pipeline(model, settings["family"], _stage(settings["added"], "nothing", "never"), Stage())
 
 
 def _stage(rows: list[list[Any]], rewrite: Rewrite, prefix: Prefix) -> Stage:

@@ -75,7 +75,9 @@ def _choose_engine(
     if engine == "tokenizers":
         return None, Issue(Code.ENGINE_CHOSEN, "info", f"{fallback}, as asked")
     try:
-        pipeline = recognise(files.spec, parse_special=parse_special, fewest_tokens=fewest_tokens)
+        pipeline = recognise(
+            files.spec, parse_special=parse_special, fewest_tokens=fewest_tokens, data=files.data
+        )
     except Declined as reason:
         if needs_kernel:
             why = f"the kernel cannot run it: {reason}"

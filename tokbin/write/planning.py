@@ -13,6 +13,7 @@ from tokbin.format.run_files import DEFAULT_MAX_RECORD
 from tokbin.format.settings import Settings, flag
 from tokbin.inputs.discovery import discover, on_hub
 from tokbin.inputs.units import plan_units, unit_size_for
+from tokbin.native.pipeline import WordModel
 from tokbin.progress import Reporter
 from tokbin.storage import PathLike
 from tokbin.tokenizer.loaded import LoadedTokenizer
@@ -83,6 +84,8 @@ def plan_build(
     found = discover(inputs, settings, source, commits, _earlier_plans(target, settings.split, request))
     reporter.note(*found.issues)
     loaded = load_for_build(tokenizer, settings, engine)
+    if engine == "auto" and not request.overwrite and _was_begun_on_the_library(target, loaded):
+        loaded = load_for_build(tokenizer, settings, "tokenizers")
 
     def plan_of(files: list[InputFile]) -> Plan:
         unit_size = settings.unit_size or unit_size_for(sum(file.size for file in files))
@@ -124,6 +127,15 @@ def new_plan(target: Target, settings: Settings, tokenizer: LoadedTokenizer) -> 
     """As yet without inputs."""
     base = builds_now(target.meta, settings.splits)
     return Plan.new(settings, tokenizer.vocabulary, tokenizer.stored_files, tokenizer.engine_version, base)
+
+
+def _was_begun_on_the_library(target: Target, loaded: LoadedTokenizer) -> bool:
+    """0.2.0 had no kernel for WordPiece and Unigram, and the command that began a build must resume it."""
+    if not (loaded.pipeline and isinstance(loaded.pipeline.model, WordModel)):
+        return False
+    fingerprint = loaded.vocabulary.fingerprint
+    engines = {plan.engine.name for plan in target.unfinished if plan.vocabulary.fingerprint == fingerprint}
+    return engines == {"tokenizers"}
 
 
 def _pinned_commits(

@@ -22,6 +22,7 @@
 #include "count_pieces.h"
 #include "json_lines.h"
 #include "utf8.h"
+#include "word_encoder.h"
 
 namespace tokbin {
 namespace {
@@ -103,7 +104,7 @@ template <>
 }
 
 const InstructionSet kAvx2{"avx2", first_invalid_utf8<Avx2Block>, make_encoder<Avx2Block>,
-    scan_json_lines<Avx2Block>, count_pieces<Avx2Block>};
+    scan_json_lines<Avx2Block>, count_pieces<Avx2Block>, make_word_encoder<Avx2Block>};
 
 }  // namespace tokbin
 

@@ -1,6 +1,7 @@
 // Takes each document through the pipeline's stages, and queues the pieces of what they leave.
 #pragma once
 
+#include "added_scan.h"
 #include "nfc_scan.h"
 #include "piece_queue.h"
 #include "rewrite.h"
@@ -29,39 +30,14 @@ class BatchEncoder final : public Encoder {
   using Text = const uint8_t*;
   static constexpr size_t kStages = 2, kLargestCopyKept = 16 << 20;
 
-  // Of the added tokens that overlap, the leftmost wins, and of those the longest.
   template <size_t kStage>
   void take_out_tokens(Text begin, Text end, bool at_start) {
-    const AddedTokens& added = pipeline_.stages[kStage].added;
-    Text done = begin, searched = begin;
-    for (Text block = begin; !added.empty() && block < end;) {
-      const size_t owned = std::min(bytes_between(block, end), kBlockSize - 1);
-      for (Mask rest = openings(added, block) & first_bits(owned); rest;) {
-        const Text at = block + lowest(rest);
-        rest = without_lowest(rest);
-        const AddedToken* token = added.find(at, end);
-        if (!token) continue;
-        searched = at + token->text.size();
-        if (!token->is_plain_text) {
-          const Text first = token->takes_white_before ? before_white(done, at) : at;
-          change<kStage>(done, first, at_start && done == begin);
-          done = searched = token->takes_white_after ? after_white(searched, end) : searched;
-          queue_.add_token(token->id, first, done);
-        }
-        rest &= ~first_bits(bytes_between(block, searched));
-      }
-      block = std::max(block + owned, searched);
-    }
-    change<kStage>(done, end, at_start && done == begin);
-  }
-
-  Mask openings(const AddedTokens& added, Text text) const {
-    const Block block = load_block<Block>(text, queue_.limit());
-    Mask found = 0;
-    for (const auto& [first, low, high, may_end] : added.openings()) {
-      found |= block.equal(first) & (may_end ? ~Mask{0} : block.between(low, high) >> 1);
-    }
-    return found;
+    const Text rest = scan_added<Block>(pipeline_.stages[kStage].added, begin, end, queue_.limit(),
+                                        [&](const AddedToken& token, Text done, Text first, Text last) {
+                                          change<kStage>(done, first, at_start && done == begin);
+                                          queue_.add_token(token.id, first, last);
+                                        });
+    change<kStage>(rest, end, at_start && rest == begin);
   }
 
   template <size_t kStage>

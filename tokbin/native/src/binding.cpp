@@ -49,7 +49,6 @@ nb::tuple scan_json_lines(const Bytes& padded, const nb::bytes& name, bool integ
 }
 
 using Numbers = Array<const uint32_t, nb::ndim<1>>;
-using AddedRow = std::tuple<std::string, uint32_t, bool, bool, bool>;
 using StageRow = std::tuple<std::vector<AddedRow>, std::string, std::string>;
 
 // The names are in the order of the enum.
@@ -61,11 +60,7 @@ Enum named(const std::string& name, std::initializer_list<std::string_view> name
 }
 
 Stage stage_of(const StageRow& row) {
-  std::vector<AddedToken> added;
-  for (const auto& [text, id, is_plain_text, before, after] : std::get<0>(row)) {
-    added.push_back({text, id, is_plain_text, before, after});
-  }
-  return {AddedTokens(std::move(added)), named<Rewrite>(std::get<1>(row), {"nothing", "nfc", "spaces"}),
+  return {added_tokens_of(std::get<0>(row)), named<Rewrite>(std::get<1>(row), {"nothing", "nfc", "spaces"}),
           named<Prefix>(std::get<2>(row), {"never", "always", "if-missing", "if-missing-at-start"})};
 }
 
@@ -93,19 +88,29 @@ void init_pipeline(Pipeline* self, const Bytes& data, const Offsets& offsets, co
   new (self) Pipeline{Vocabulary(model), family, {stage_of(normalizer), stage_of(pre_tokenizer)}};
 }
 
+Output checked(Output output, uint32_t largest_id) {
+  require(output.id_size == 2 || output.id_size == 4, "ids must be uint16 or uint32");
+  require(std::max({largest_id, output.bos.value_or(0), output.eos.value_or(0)}) < bit(8 * output.id_size),
+          "the tokenizer has ids that do not fit in uint16");
+  return output;
+}
+
 class CheckedEncoder {
  public:
   CheckedEncoder(const Pipeline& pipeline, size_t id_size, std::optional<uint32_t> bos,
                  std::optional<uint32_t> eos, bool portable)
-      : pipeline_(pipeline), instructions_(choose_instruction_set(portable)), id_size_(id_size) {
-    require(id_size == 2 || id_size == 4, "ids must be uint16 or uint32");
-    require(std::max({pipeline.largest_id(), bos.value_or(0), eos.value_or(0)}) < bit(8 * id_size),
-            "the tokenizer has ids that do not fit in uint16");
-    encoder_ = instructions_.make_encoder(pipeline, {id_size, bos, eos});
+      : most_ids_a_byte_(pipeline.most_ids_a_byte()), instructions_(choose_instruction_set(portable)), id_size_(id_size) {
+    encoder_ = instructions_.make_encoder(pipeline, checked({id_size, bos, eos}, pipeline.largest_id()));
+  }
+
+  CheckedEncoder(const WordPipeline& pipeline, size_t id_size, std::optional<uint32_t> bos,
+                 std::optional<uint32_t> eos, bool portable)
+      : most_ids_a_byte_(pipeline.model->most_ids_a_byte), instructions_(choose_instruction_set(portable)), id_size_(id_size) {
+    encoder_ = instructions_.make_word_encoder(pipeline, checked({id_size, bos, eos}, pipeline.largest_id));
   }
 
   size_t ids_needed(size_t bytes, size_t documents) const {
-    return Encoder::ids_needed(pipeline_, bytes, documents);
+    return Encoder::ids_needed(most_ids_a_byte_, bytes, documents);
   }
 
   ptrdiff_t encode(const Bytes& data, const Offsets& offsets, const Array<nb::ndim<1>>& ids,
@@ -153,7 +158,7 @@ class CheckedEncoder {
 
   Batch short_batch_;
   std::vector<uint8_t> short_ids_;
-  const Pipeline& pipeline_;
+  size_t most_ids_a_byte_;
   const InstructionSet& instructions_;
   size_t id_size_;
   std::unique_ptr<Encoder> encoder_;
@@ -161,6 +166,14 @@ class CheckedEncoder {
 };
 
 }  // namespace
+
+AddedTokens added_tokens_of(const std::vector<AddedRow>& rows) {
+  std::vector<AddedToken> added;
+  for (const auto& [text, id, is_plain_text, before, after] : rows) {
+    added.push_back({text, id, is_plain_text, before, after});
+  }
+  return AddedTokens(std::move(added));
+}
 
 Batch batch_of(const Bytes& data, const Offsets& offsets) {
   require(offsets.size() > 0, "offsets must hold one position more than there are documents");
@@ -190,6 +203,7 @@ NB_MODULE(_kernel, module) {
   bind_strings(module);
   bind_decoder(module);
   bind_training(module);
+  bind_words(module);
 
   nb::class_<Pipeline>(module, "Pipeline")
       .def("__init__", &init_pipeline, "data"_a, "offsets"_a, "ids"_a, "merges"_a, "byte_ids"_a,
@@ -202,6 +216,9 @@ NB_MODULE(_kernel, module) {
 
   nb::class_<CheckedEncoder>(module, "Encoder")
       .def(nb::init<const Pipeline&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),
+           "pipeline"_a, "id_size"_a, "bos_id"_a.none(), "eos_id"_a.none(), "portable"_a,
+           nb::keep_alive<1, 2>())
+      .def(nb::init<const WordPipeline&, size_t, std::optional<uint32_t>, std::optional<uint32_t>, bool>(),
            "pipeline"_a, "id_size"_a, "bos_id"_a.none(), "eos_id"_a.none(), "portable"_a,
            nb::keep_alive<1, 2>())
       .def("ids_needed", &CheckedEncoder::ids_needed, "text_bytes"_a, "documents"_a)

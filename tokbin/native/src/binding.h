@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <stdexcept>
+#include <tuple>
 
 #include "kernel.h"
 
@@ -31,11 +32,15 @@ auto to_numpy(const std::vector<T>& values) {
   return to_numpy(values.data(), values.size());
 }
 
+using AddedRow = std::tuple<std::string, uint32_t, bool, bool, bool>;
+
+AddedTokens added_tokens_of(const std::vector<AddedRow>& rows);
 Batch batch_of(const Bytes& data, const Offsets& offsets);
 Family family_named(const std::string& name);
 
 void bind_strings(nb::module_& module);
 void bind_decoder(nb::module_& module);
 void bind_training(nb::module_& module);
+void bind_words(nb::module_& module);
 
 }  // namespace tokbin

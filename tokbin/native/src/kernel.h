@@ -8,6 +8,7 @@
 
 #include "piece_counter.h"
 #include "pipeline.h"
+#include "words.h"
 
 namespace tokbin {
 
@@ -32,7 +33,11 @@ class Encoder {
   static constexpr size_t kSpareIds = 40;
 
   static size_t ids_needed(const Pipeline& pipeline, size_t bytes, size_t documents) {
-    return bytes * pipeline.most_ids_a_byte() + 2 * documents + kSpareIds;
+    return ids_needed(pipeline.most_ids_a_byte(), bytes, documents);
+  }
+
+  static size_t ids_needed(size_t most_ids_a_byte, size_t bytes, size_t documents) {
+    return bytes * most_ids_a_byte + 2 * documents + kSpareIds;
   }
 
   virtual ~Encoder() = default;
@@ -61,6 +66,7 @@ struct InstructionSet {
   std::unique_ptr<Encoder> (*make_encoder)(const Pipeline&, const Output&);
   JsonLines (*scan_json_lines)(const uint8_t* data, size_t size, JsonField field, uint8_t* texts);
   void (*count_pieces)(Family, const Batch&, PieceCounter&);
+  std::unique_ptr<Encoder> (*make_word_encoder)(const WordPipeline&, const Output&);
 };
 
 extern const InstructionSet kPortable, kAvx2, kNeon;

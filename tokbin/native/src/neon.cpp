@@ -7,6 +7,7 @@
 #include "count_pieces.h"
 #include "json_lines.h"
 #include "utf8.h"
+#include "word_encoder.h"
 
 namespace tokbin {
 namespace {
@@ -68,7 +69,7 @@ class NeonBlock {
 }  // namespace
 
 const InstructionSet kNeon{"neon", first_invalid_utf8<NeonBlock>, make_encoder<NeonBlock>,
-                           scan_json_lines<NeonBlock>, count_pieces<NeonBlock>};
+                           scan_json_lines<NeonBlock>, count_pieces<NeonBlock>, make_word_encoder<NeonBlock>};
 
 }  // namespace tokbin
 

@@ -28,13 +28,6 @@ const uint8_t* char_before(const uint8_t* at) {
   return at;
 }
 
-void append_utf8(uint32_t code, std::vector<uint8_t>& out) {
-  if (code < 0x80) return out.push_back(static_cast<uint8_t>(code));
-  int rest = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out.push_back(static_cast<uint8_t>(0xFF80u >> rest | code >> 6 * rest));
-  while (rest--) out.push_back(static_cast<uint8_t>(0x80 | (code >> 6 * rest & 0x3F)));
-}
-
 bool spells(const std::vector<uint32_t>& codes, const uint8_t* at, const uint8_t* end) {
   for (const uint32_t code : codes) {
     if (at == end || code_point(at) != code) return false;

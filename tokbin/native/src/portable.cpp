@@ -3,6 +3,7 @@
 #include "count_pieces.h"
 #include "json_lines.h"
 #include "utf8.h"
+#include "word_encoder.h"
 
 namespace tokbin {
 namespace {
@@ -58,6 +59,6 @@ class PortableBlock {
 }  // namespace
 
 const InstructionSet kPortable{"portable", first_invalid_utf8<PortableBlock>, make_encoder<PortableBlock>,
-    scan_json_lines<PortableBlock>, count_pieces<PortableBlock>};
+    scan_json_lines<PortableBlock>, count_pieces<PortableBlock>, make_word_encoder<PortableBlock>};
 
 }  // namespace tokbin

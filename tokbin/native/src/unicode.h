@@ -23,6 +23,13 @@ inline uint32_t code_point(const uint8_t* at) {
   return *at < 0x80 ? *at : *at < 0xE0 ? decode<2>(at) : *at < 0xF0 ? decode<3>(at) : decode<4>(at);
 }
 
+inline void append_utf8(uint32_t code, std::vector<uint8_t>& out) {
+  if (code < 0x80) return out.push_back(static_cast<uint8_t>(code));
+  int rest = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  out.push_back(static_cast<uint8_t>(0xFF80u >> rest | code >> 6 * rest));
+  while (rest--) out.push_back(static_cast<uint8_t>(0x80 | (code >> 6 * rest & 0x3F)));
+}
+
 // A letter without case is both upper and lower. scripts/generate_unicode_classes.py defines them all.
 enum Trait : uint8_t {
   kUpper = 1,

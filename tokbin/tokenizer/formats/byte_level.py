@@ -11,6 +11,7 @@ from tokbin.native.pipeline import Stage
 from tokbin.tokenizer import pruned
 from tokbin.tokenizer.formats.split_patterns import BYTE_LEVEL, NO_SPLIT, for_oniguruma, pre_tokenizer
 from tokbin.tokenizer.recognition import pipeline
+from tokbin.tokenizer.recognition.parts import Step, flattened
 from tokbin.tokenizer.recognition.pipeline import Declined, byte_alphabet, check_model
 
 Merge: TypeAlias = tuple[bytes, bytes]
@@ -125,8 +126,8 @@ def _parts(spec: dict[str, Any]) -> Parts:
     model = dict(spec["model"])
     internal = model.pop("internal", [])
     check_model(model | {"type": "BPE"} if pruned.is_pruned(spec) else model)
-    pattern = _pattern(pipeline.flattened(spec.get("pre_tokenizer"), "pretokenizers"))
-    if normalizers := pipeline.flattened(spec.get("normalizer"), "normalizers"):
+    pattern = _pattern(flattened(spec.get("pre_tokenizer"), "pretokenizers"))
+    if normalizers := flattened(spec.get("normalizer"), "normalizers"):
         raise Declined(f"it has a normalizer ({normalizers[0].get('type')})")
 
     vocab, specials, free = model["vocab"], {}, len(model["vocab"])
@@ -147,7 +148,7 @@ def _parts(spec: dict[str, Any]) -> Parts:
     )
 
 
-def _pattern(splitting: list[pipeline.Step]) -> str:
+def _pattern(splitting: list[Step]) -> str:
     if not splitting or splitting[-1].get("type") != "ByteLevel":
         raise Declined("its BPE is not byte-level")
     if splitting[-1].get("add_prefix_space"):

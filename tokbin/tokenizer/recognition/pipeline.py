@@ -5,7 +5,6 @@ Whatever is unknown or malformed runs on `tokenizers`: slower, but never wrong.
 
 import unicodedata
 from collections import Counter
-from collections.abc import Set
 from dataclasses import replace
 from itertools import chain, compress
 from operator import add
@@ -14,9 +13,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokbin.native.pipeline import NO_ID, AddedToken, Family, Model, Pipeline, Prefix, Stage
+from tokbin.native.pipeline import NO_ID, AddedToken, Family, Model, Pipeline, Stage
 from tokbin.tokenizer import pruned
 from tokbin.tokenizer.files import is_of_tokenizers_1
+from tokbin.tokenizer.recognition import words
+from tokbin.tokenizer.recognition.parts import (
+    SPACE_MARK,
+    Declined as Declined,
+    Step,
+    check_keys,
+    check_vocabulary,
+    flattened,
+    metaspace,
+    step_names,
+)
 from tokbin.tokenizer.recognition.patterns import SPELLINGS
 
 _PARTS = {"model", "normalizer", "pre_tokenizer", "added_tokens"}
@@ -24,10 +34,17 @@ _PARTS = {"model", "normalizer", "pre_tokenizer", "added_tokens"}
 _PARTS_WITHOUT_EFFECT = {"version", "truncation", "padding", "post_processor", "decoder"}
 
 
-def recognise(spec: dict[str, Any], *, parse_special: bool, fewest_tokens: bool = False) -> Pipeline:
-    """The kernel's form of a parsed tokenizer.json. Raises Declined unless it is sure to be exact."""
+def recognise(
+    spec: dict[str, Any], *, parse_special: bool, fewest_tokens: bool = False, data: bytes | None = None
+) -> Pipeline:
+    """The kernel's form of a parsed tokenizer.json. Raises Declined unless it is sure to be exact.
+
+    `data` is the file itself, for how it spells a Unigram's scores. Otherwise json.dumps spells them.
+    """
     if is_of_tokenizers_1(spec):
         raise Declined("tokenizers 1.x saved it, and the kernel reads only the format that 0.x saves")
+    if words.kind_of(spec.get("model")) and not fewest_tokens:
+        return _of_words(spec, parse_special, data)
     if not pruned.is_pruned(spec):
         return _recognise(spec, parse_special, fewest_tokens)
     try:
@@ -35,6 +52,7 @@ def recognise(spec: dict[str, Any], *, parse_special: bool, fewest_tokens: bool 
     except pruned.Malformed as reason:
         raise Declined(str(reason)) from None
     pipeline = _recognise(plain.spec, parse_special, fewest_tokens)
+    assert isinstance(pipeline.model, Model)
     return replace(pipeline, model=replace(pipeline.model, first_internal_id=plain.first_internal_id))
 
 
@@ -57,6 +75,17 @@ def _recognise(spec: dict[str, Any], parse_special: bool, fewest_tokens: bool) -
     return Pipeline(tables, family, normalizer._replace(added=raw), pre_tokenizer._replace(added=normalized))
 
 
+def _of_words(spec: dict[str, Any], parse_special: bool, data: bytes | None) -> Pipeline:
+    check_keys(spec, _PARTS | _PARTS_WITHOUT_EFFECT, "file")
+    kind = words.kind_of(spec["model"])
+    assert kind
+    model, vocab = words.word_piece(spec) if kind == "wordpiece" else words.unigram(spec, data)
+    raw, normalized = added_tokens(spec.get("added_tokens", []), vocab, Stage(), parse_special=parse_special)
+    if normalized:
+        raise Declined(f"its added token {normalized[0].text!r} is matched after the normalizer")
+    return Pipeline(model, kind, Stage(added=raw), Stage())
+
+
 def _without_added(spec: dict[str, Any]) -> dict[str, Any]:
     """The fewest-tokens encoder needs no merges, and must not spell text with an added token."""
     added = {entry["content"] for entry in spec.get("added_tokens", []) if len(entry["content"]) > 1}
@@ -64,29 +93,7 @@ def _without_added(spec: dict[str, Any]) -> dict[str, Any]:
     return {**spec["model"], "vocab": vocab, "merges": []}
 
 
-# For these, tokenizers 0.23 refuses what is not a boolean, and 1.x may take it for false.
-_SWITCHES = {"add_prefix_space", "use_regex", "invert", "split", "byte_fallback", "ignore_merges"}
-
-
-class Declined(Exception):
-    """The kernel cannot run this tokenizer. The message says why: "it has a normalizer (NFKC)"."""
-
-
-def check_keys(part: Any, known: Set[str], name: str) -> None:
-    if not isinstance(part, dict):
-        raise Declined(f"its {name} is malformed")
-    if unknown := part.keys() - known:
-        raise Declined(f"its {name} has an unknown setting ({min(unknown)})")
-    for switch in sorted(part.keys() & _SWITCHES):
-        if not isinstance(part[switch], bool | None):
-            raise Declined(f"its {name} has a malformed setting ({switch})")
-
-
 # The normalizer and the pre-tokenizer: which family they are, and how they change the text.
-
-SPACE_MARK = "\u2581"
-
-Step = dict[str, Any]
 
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
@@ -96,7 +103,6 @@ _NORMALIZERS: list[tuple[list[Any], Stage]] = [
     ([_REPLACE], Stage(rewrite="spaces")),
     ([_PREPEND, _REPLACE], Stage(rewrite="spaces", prefix="always")),
 ]
-_SCHEMES: dict[str, Prefix] = {"always": "if-missing", "first": "if-missing-at-start", "never": "never"}
 _DIGITS = {"type": "Digits", "individual_digits": True}
 
 # Gemma's. It finds nothing, since the normalizer has left no spaces.
@@ -108,21 +114,11 @@ _SPLIT_AT_SPACES = {
 }
 
 
-def flattened(part: Any, sequence_key: str) -> list[Step]:
-    if part is None:
-        return []
-    if not isinstance(part, dict):
-        raise Declined("its pipeline is malformed")
-    if part.get("type") == "Sequence" and isinstance(part.get(sequence_key), list):
-        return [step for inner in part[sequence_key] for step in flattened(inner, sequence_key)]
-    return [part]
-
-
 def normalizer_of(steps: list[Step]) -> Stage:
     for known, stage in _NORMALIZERS:
         if steps == known:
             return stage
-    raise Declined(f"its normalizer ({_names(steps)}) is not one that the kernel has")
+    raise Declined(f"its normalizer ({step_names(steps)}) is not one that the kernel has")
 
 
 def pre_tokenizer_of(steps: list[Step], normalizer: Stage) -> tuple[Family, Stage]:
@@ -130,11 +126,11 @@ def pre_tokenizer_of(steps: list[Step], normalizer: Stage) -> tuple[Family, Stag
     if kinds[-1:] == ["ByteLevel"] and normalizer.rewrite != "spaces":
         return _byte_level(steps[:-1], steps[-1])
     if kinds == ["Metaspace"] and normalizer.rewrite != "nfc":
-        return "sentencepiece", _metaspace(steps[0])
+        return "sentencepiece", metaspace(steps[0])
     if steps in ([], [_SPLIT_AT_SPACES]) and normalizer.rewrite == "spaces":
         return "sentencepiece", Stage()
     raise Declined(
-        f"its pre-tokenizer ({_names(steps)}) is not one that the kernel has after this normalizer"
+        f"its pre-tokenizer ({step_names(steps)}) is not one that the kernel has after this normalizer"
     )
 
 
@@ -154,7 +150,7 @@ def _byte_level(before: list[Step], last: Step) -> tuple[Family, Stage]:
     if uses_regex is True and before in ([], [_DIGITS]):
         return "smollm" if before else "gpt2", Stage()
     if uses_regex is not False or {str(step.get("type")) for step in before} != {"Split"}:
-        steps = _names([*before, last]) + ("" if uses_regex else " with use_regex off")
+        steps = step_names([*before, last]) + ("" if uses_regex else " with use_regex off")
         raise Declined(f"its pre-tokenizer ({steps}) is not one that the kernel has")
 
     family = SPELLINGS.get(tuple(_pattern(step, is_alone=len(before) == 1) for step in before))
@@ -171,20 +167,6 @@ def _pattern(split: Step, *, is_alone: bool) -> str:
         raise Declined(f"its Split has behavior {split.get('behavior')} and invert {split.get('invert')}")
     pattern = split.get("pattern")
     return str(pattern.get("Regex")) if isinstance(pattern, dict) and len(pattern) == 1 else ""
-
-
-def _metaspace(step: Step) -> Stage:
-    known = {"type", "replacement", "prepend_scheme", "split", "add_prefix_space", "str_rep"}
-    check_keys(step, known, "Metaspace")
-    scheme = str(step.get("prepend_scheme", "always"))
-    is_consistent = step.get("add_prefix_space") is not False or scheme == "never"
-    if step.get("replacement") != SPACE_MARK or scheme not in _SCHEMES or not is_consistent:
-        raise Declined("its Metaspace has an unusual replacement or prepend_scheme")
-    return Stage(rewrite="spaces", prefix=_SCHEMES[scheme])
-
-
-def _names(steps: list[Step]) -> str:
-    return ", ".join(str(step.get("type", "unnamed")) for step in steps) or "none"
 
 
 # Added tokens, as the reference matches them: some before the normalizer, the others after it.
@@ -293,14 +275,7 @@ def check_model(model: Any) -> None:
         if model.get(option) not in plain:
             raise Declined(f"its model sets {option}")
 
-    vocab = model.get("vocab")
-    if not isinstance(vocab, dict) or set(map(type, vocab.values())) != {int}:
-        raise Declined("its vocabulary is malformed")
-    ids = set(vocab.values())
-    if len(ids) != len(vocab):
-        raise Declined("two of its tokens share an id")
-    if min(ids) < 0 or max(ids) >= NO_ID:
-        raise Declined(f"it has ids outside 0 to {NO_ID - 1:,}")
+    check_vocabulary(model.get("vocab"))
 
 
 def byte_level_model(model: dict[str, Any]) -> Model:

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,6 +62,7 @@ def test_the_name_and_the_configs_are_not_those_of_the_first_load(folder, tmp_pa
     shutil.rmtree(folder)
     fresh = tokbin.Tokenizer.load(other)
     assert (repr(cached), cached.eos_id, cached.issues) == (repr(fresh), fresh.vocab["a"], fresh.issues)
+    assert pickle.loads(pickle.dumps(cached))("Hello, world").ids == fresh("Hello, world").ids  # as to Ray
     for name in ("tokenizer.json", "tokenizer_config.json", "tokenizer.tokbin"):
         one, two = (tok.save(tmp_path / str(id(tok))) / name for tok in (cached, fresh))
         assert one.read_bytes() == two.read_bytes()

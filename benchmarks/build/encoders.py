@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.build.bench import Bench
@@ -17,6 +18,8 @@ from benchmarks.harness.venvs import GIGATOKEN, ORACLE, SNAPTOKENS, TOKENIZERS_1
 class Encoder:
     module: str
     peer: Peer | None = None
+    can_fork: bool = True
+    """If not, each run loads the tokenizer in a fresh process."""
 
     @property
     def name(self) -> str:
@@ -39,7 +42,7 @@ class Encoder:
                     ask(str(texts))
                     return job.read_report()
 
-                yield encode
+                yield encode if self.can_fork else partial(self.once, bench)
 
     def _python(self) -> list[str]:
         return self.peer.python() if self.peer else [sys.executable]
@@ -48,7 +51,7 @@ class Encoder:
 OURS = Encoder("tokbin_kernel")
 PEERS = [
     Encoder("gigatoken_kernel", GIGATOKEN),
-    Encoder("snaptokens_kernel", SNAPTOKENS),
+    Encoder("snaptokens_kernel", SNAPTOKENS, can_fork=False),  # a fork lacks its pool of threads
     Encoder("tokenizers1_kernel", TOKENIZERS_1),
 ]
 REFERENCE = Encoder("oracle", ORACLE)

@@ -10,7 +10,9 @@ from tokbin.native.pipeline import WordModel
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.files import TokenizerFiles
+from tokbin.tokenizer.formats.byte_level import spell
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
+from tokbin.tokenizer.recognition.pipeline import byte_alphabet
 from tokbin.tokenizer.release_differences import DIFFERING
 
 _WAY_OUT = '--engine tokenizers (in Python, engine="tokenizers")'
@@ -28,10 +30,19 @@ def is_binding(loaded: LoadedTokenizer, text: str) -> bool:
         return True
     if isinstance(loaded.pipeline.model, WordModel):  # there is no table of where the releases differ
         return False
+    if loaded.pipeline.family != "sentencepiece" and _has_twin(loaded.files.spec["model"]["vocab"], text):
+        return False
     steps = (loaded.pipeline.family, loaded.pipeline.normalizer.rewrite)
     runs = (run.split("-") for step in steps for run in DIFFERING.get(step, "").split())
     points = set(map(ord, text))
     return all(points.isdisjoint(range(int(run[0], 16), int(run[-1], 16) + 1)) for run in runs)
+
+
+def _has_twin(vocab: dict[str, int], text: str) -> bool:
+    """1.x respells a token that is outside the byte alphabet. If two then match, it takes one at random."""
+    alphabet = set(byte_alphabet())
+    unspelt = (token for token in vocab if not alphabet.issuperset(token))
+    return any(token in text and spell(token.encode()) in vocab for token in unspelt)
 
 
 def probe(loaded: LoadedTokenizer, files: TokenizerFiles) -> None:

@@ -151,6 +151,7 @@ $(FUZZ)/tokbin/%.o: tokbin/%.cpp $(KERNEL)
 	@mkdir -p $(@D)
 	$(FUZZ_CXX) -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-coverage=trace-cmp -c $< -o $@
 
+$(FUZZ)/tests/fuzz/fuzz_parquet.o: FUZZ_CXX += -fsanitize=fuzzer-no-link,undefined
 $(FUZZ)/tests/%.o: tests/%.cpp $(wildcard tests/fuzz/*.h) $(KERNEL)
 	@mkdir -p $(@D)
 	$(FUZZ_CXX) -fsanitize=address -c $< -o $@

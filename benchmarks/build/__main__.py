@@ -6,7 +6,19 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import corpus
-from benchmarks.build import families, files, formats, hard, kernel, memory, stages, startup, words, workloads
+from benchmarks.build import (
+    corners,
+    families,
+    files,
+    formats,
+    hard,
+    kernel,
+    memory,
+    stages,
+    startup,
+    words,
+    workloads,
+)
 from benchmarks.build.bench import FULL, QUICK, Bench
 from benchmarks.build.vocabulary import Vocabulary
 from benchmarks.families import FAMILIES
@@ -22,6 +34,7 @@ SECTIONS = {
     "startup": startup.measure,
     "workloads": workloads.measure,
     "formats": formats.measure,
+    "corners": corners.measure,
     "memory": memory.measure,
 }
 

@@ -29,9 +29,10 @@ class Costs:
         return self.cpu["all"] - self.cpu["kernel"]
 
 
-def build(bench: Bench, target: str, tokenizer: Path, inputs: Sequence[object]) -> Costs:
-    command = [sys.executable, "-m", "benchmarks.build.contenders.tokbin_stages", target, tokenizer, *inputs]
-    report = json.loads(bench.run(list(map(str, command))).stdout)
+def build(bench: Bench, target: str, tokenizer: Path, inputs: Sequence[object], **options: object) -> Costs:
+    command = [sys.executable, "-m", "benchmarks.build.contenders.tokbin_stages", json.dumps(options)]
+    command += map(str, [target, tokenizer, *inputs])
+    report = json.loads(bench.run(command).stdout)
     megabytes = report["n_text_bytes"] / MB
     cpu = {stage: 1000 * seconds / megabytes for stage, seconds in report["cpu"].items()}
     return Costs(megabytes / report["seconds"], cpu)

@@ -10,6 +10,7 @@ from support import fails, make_texts
 
 from tokbin import DataError
 from tokbin.errors import Code
+from tokbin.inputs import parquet
 
 
 def test_only_the_named_leaf_is_read(tmp_path, read):
@@ -81,3 +82,61 @@ def test_text_may_look_like_the_seam_of_joined_files(tmp_path, read):
     options = {"compression": "none", "use_dictionary": False, "write_page_index": True, "row_group_size": 10}
     pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", **options)
     assert read(tmp_path / "a.parquet") == dict(enumerate(texts))
+
+
+@pytest.fixture
+def vouched(monkeypatch):
+    """For each chunk that the kernel was given, whether it decoded it."""
+    real, answers = parquet.from_parquet, []
+
+    def from_parquet(*arguments, **options):
+        strings = real(*arguments, **options)
+        answers.append(strings is not None)
+        return strings
+
+    monkeypatch.setattr(parquet, "from_parquet", from_parquet)
+    return answers
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_binary()])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": "none", "version": "1.0", "data_page_version": "1.0"},
+        {"use_dictionary": False, "data_page_size": 999, "write_batch_size": 7},
+        {"dictionary_pagesize_limit": 999, "write_batch_size": 7, "data_page_version": "1.0"},
+    ],
+)
+def test_the_kernel_and_pyarrow_share_a_file_and_give_its_texts(tmp_path, read, vouched, kind, options):
+    texts = [*make_texts(300), "ab" * 40_000, random.Random(0).randbytes(40_000).hex(), *["x" * 999] * 98]
+    texts[5:100:7] = [None] * 14
+    texts[100:200] = [None] * 100
+    texts += ["repeated " * 99] * 100 + ["a", "", "a"]
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"text": pa.array(texts, kind)}), path, row_group_size=100, **options)
+    assert read(path) == {row: text or ("empty",) for row, text in enumerate(texts)}
+    assert vouched[0] and vouched[2] and vouched[3] and vouched[5]
+    assert vouched[4] == ("use_dictionary" in options)  # or its repeats outgrow the kernel's room
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "none"}, {"data_page_version": "1.0"}])
+def test_a_damaged_chunk_gives_what_pyarrow_makes_of_it(tmp_path, read, monkeypatch, vouched, options):
+    def outcome():
+        try:
+            return read(path)
+        except DataError as error:
+            return error.code
+
+    path, rng = tmp_path / "a.parquet", random.Random(0)
+    schema = pa.schema([pa.field("text", pa.string(), nullable="compression" not in options)])
+    table = pa.table({"text": make_texts(8, longest=5) * 2}, schema)
+    pq.write_table(table, path, write_statistics=False, **options)
+    whole, size = path.read_bytes(), pq.read_metadata(path).row_group(0).column(0).total_compressed_size
+    for at in range(4, 4 + size):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :])
+        with monkeypatch.context() as patch:
+            patch.setattr(parquet, "KERNEL_BYTES", 0)
+            expected = outcome()
+        assert outcome() == expected, at
+    assert any(vouched) and not all(vouched)

@@ -30,9 +30,12 @@ from tokbin.inputs.content import HEAD_BYTES, check_head
 from tokbin.inputs.parquet_pages import Chunk, ChunkedFile, Page, steps
 from tokbin.inputs.reader import FilePart, Records
 from tokbin.inputs.streams import decompressed
+from tokbin.native.strings import from_parquet
 from tokbin.storage.ranged import expect
 
 PAGE_BUFFER_BYTES = 1 << 20  # without one, pyarrow loads a row group's whole column
+KERNEL_BYTES = 8 << 20  # the most that a column of a row group may hold, to be decoded in one piece
+_OFFSET_TYPES = {pa.string(): "i4", pa.binary(): "i4", pa.large_string(): "i8", pa.large_binary(): "i8"}
 # As stored; parsed, they take about ten times as much. The latest is kept whatever its size.
 KEPT_FOOTER_BYTES, SMALL_FOOTER_BYTES = 16 << 20, 64 << 10
 # A file begins and ends with PAR1. Before the end come the footer's closing zero and its length.
@@ -71,10 +74,14 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
         ranges = _column_ranges(file, part.size, [g for g, end in ends if end > part.done], leaves)
         expect(stored, (each for group in ranges.values() for each in group.values()))
         is_remote = part.location.is_remote and part.stored is None
+        plain = _plain_schema(file, leaves)
 
         def pieces() -> Iterator[pa.RecordBatch]:
             for group, spans in ranges.items():
                 chunks = {leaf: Chunk(stored, *span, is_remote=is_remote) for leaf, span in spans.items()}
+                if plain and (rows := _by_kernel(file, group, chunks, plain)) is not None:
+                    yield rows
+                    continue
                 source.chunks = list(chunks.values())
                 bounds = [
                     _steps(
@@ -94,6 +101,45 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
                 made.position = part.start + (part.stop - part.start) * made.end // n_rows
                 yield made
             place += len(rows)
+
+
+def _plain_schema(file: pq.ParquetFile, leaves: list[int]) -> pa.Schema | None:
+    """Of these columns, if all are strings at the top of the table."""
+    paths, schema = file.reader.column_paths, file.schema_arrow
+    if any(len(paths[leaf]) > 1 or file.schema.column(leaf).physical_type != "BYTE_ARRAY" for leaf in leaves):
+        return None
+    fields = [schema.field(paths[leaf][0]) for leaf in leaves]
+    return pa.schema(fields) if all(each.type in _OFFSET_TYPES for each in fields) else None
+
+
+def _by_kernel(
+    file: pq.ParquetFile, group: int, chunks: dict[int, Chunk], schema: pa.Schema
+) -> pa.RecordBatch | None:
+    """A small row group whole, if the kernel vouches for it."""
+    rows, arrays = file.metadata.row_group(group), []
+    if len(chunks) != len(schema) or not 0 < rows.num_rows <= KERNEL_BYTES // 8:
+        return None
+    for (leaf, chunk), kind in zip(chunks.items(), schema.types, strict=True):
+        column, size = rows.column(leaf), chunk.stop - chunk.start
+        if (
+            not (0 < column.total_uncompressed_size <= KERNEL_BYTES and 0 < size <= KERNEL_BYTES)
+            or column.compression not in ("SNAPPY", "UNCOMPRESSED")
+            or column.num_values != rows.num_rows
+        ):
+            return None
+        strings = from_parquet(
+            chunk.read(chunk.start, size),
+            rows.num_rows,
+            2 * column.total_uncompressed_size,  # a dictionary's entries may repeat
+            is_snappy=column.compression == "SNAPPY",
+            is_optional=file.schema.column(leaf).max_definition_level > 0,
+        )
+        if strings is None:
+            return None
+        offsets = strings.offsets.astype(_OFFSET_TYPES[kind], copy=False)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(strings.data)]
+        arrays.append(pa.Array.from_buffers(kind, rows.num_rows, buffers))
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def _decoded(

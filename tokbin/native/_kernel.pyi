@@ -11,6 +11,13 @@ def first_invalid_utf8(
 def crc32_of_each(
     data: NDArray[np.uint8], offsets: NDArray[np.signedinteger[Any]], portable: bool
 ) -> NDArray[np.uint32]: ...
+def decode_parquet_chunk(
+    chunk: NDArray[np.uint8],
+    is_snappy: bool,
+    is_optional: bool,
+    texts: NDArray[np.uint8],
+    ends: NDArray[np.int32],
+) -> bool: ...
 def join_stretches(data: NDArray[np.uint8], edges: NDArray[np.int64], joined: NDArray[np.uint8]) -> None: ...
 def scan_json_lines(
     padded: NDArray[np.uint8], field: bytes, integers: bool, texts: NDArray[np.uint8], portable: bool

@@ -99,6 +99,17 @@ def chosen_stretches(values: NDArray[Any], offsets: native.Offsets, mask: NDArra
     return np.concatenate([values[:0], *(values[start:stop] for start, stop in edges.tolist())])
 
 
+def from_parquet(
+    chunk: bytes, n_rows: int, room: int, *, is_snappy: bool, is_optional: bool
+) -> Strings | None:
+    """A flat column's chunk, with nulls as empty strings. None unless it is plain, whole and fits."""
+    texts, offsets = np.empty(room, np.uint8), np.zeros(n_rows + 1, np.int32)
+    stored = np.frombuffer(chunk, np.uint8)
+    if native.AVAILABLE and _kernel.decode_parquet_chunk(stored, is_snappy, is_optional, texts, offsets[1:]):
+        return Strings(texts[: offsets[-1]], offsets)
+    return None
+
+
 def to_utf8(text: str) -> tuple[bytes, int]:
     """Half of a surrogate pair, which UTF-8 cannot hold, becomes U+FFFD. Also gives how many did."""
     try:

@@ -1,4 +1,4 @@
-"""`tokbin.build` on threads, with the CPU time of its stages. Arguments: target, tokenizer, inputs."""
+"""`tokbin.build` on threads, with the CPU time of its stages: OPTIONS_AS_JSON TARGET TOKENIZER INPUT..."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tokbin
+import tokbin.inputs.parquet  # importing pyarrow is start-up
 from tokbin import native
 from tokbin.native import json_lines
 from tokbin.storage import disk_writer, local
@@ -32,7 +33,7 @@ class TimedHash:
         self.update, self.hexdigest = timed("hash", inner.update), inner.hexdigest
 
 
-def main(target: str, tokenizer: str, *inputs: str) -> None:
+def main(options: str, target: str, tokenizer: str, *inputs: str) -> None:
     for stage, owner, name in [
         ("kernel", native.Encoder, "encode"),
         ("read", local._PinnedFile, "readinto"),
@@ -51,7 +52,9 @@ def main(target: str, tokenizer: str, *inputs: str) -> None:
             spent.clear()
             began.append(time.process_time())
 
-    result = tokbin.build(target, inputs, tokenizer, executor="threads", observer=observe)
+    result = tokbin.build(
+        target, inputs, tokenizer, executor="threads", observer=observe, **json.loads(options)
+    )
     cpu = {stage: sum(each) for stage, each in spent.items()} | {"all": time.process_time() - began[0]}
     print(json.dumps({"seconds": result.work_seconds, "cpu": cpu, "n_text_bytes": result.stats.n_text_bytes}))
 

@@ -1,8 +1,9 @@
-// Loops over a batch's documents that numpy has no call for.
+// Loops over a batch's documents that numpy has no call for, and reading them from Parquet.
 #include <array>
 #include <cstring>
 
 #include "binding.h"
+#include "parquet_chunk.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -38,7 +39,8 @@ uint32_t crc_by_table(uint32_t crc, const uint8_t* at, const uint8_t* end) {
 
 #if defined(__x86_64__)
 // Folds 16 bytes at a time onto the next 16, which leaves the remainder as it was.
-__attribute__((target("pclmul"))) uint32_t crc_by_folding(uint32_t crc, const uint8_t* at, const uint8_t* end) {
+__attribute__((target("pclmul")))
+uint32_t crc_by_folding(uint32_t crc, const uint8_t* at, const uint8_t* end) {
   if (end - at < 32) return crc_by_table(crc, at, end);
   const __m128i powers = _mm_set_epi64x(0x0CCAA009E, 0x1751997D0);  // x^96 and x^160, reduced and reflected
   __m128i folded = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at)) ^ _mm_set_epi64x(0, crc);
@@ -79,10 +81,25 @@ void join_stretches(const Bytes& data, const Array<const int64_t, nb::shape<-1, 
   }
 }
 
+bool decode_parquet_chunk(const Bytes& chunk, bool is_snappy, bool is_optional,
+                          const Array<uint8_t, nb::ndim<1>>& texts, const Array<int32_t, nb::ndim<1>>& ends) {
+  require(texts.size() > 0 && texts.size() <= INT32_MAX, "the room for texts must be 1 byte to 2 GiB");
+  const nb::gil_scoped_release unlocked;
+  try {
+    parquet::decode({chunk.data(), chunk.data() + chunk.size()},
+                    {ends.size(), is_snappy, is_optional, texts.data(), texts.size(), ends.data()});
+    return true;
+  } catch (const parquet::Declined&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 void bind_strings(nb::module_& module) {
   module.def("crc32_of_each", &crc32_of_each, "data"_a.noconvert(), "offsets"_a.noconvert(), "portable"_a);
+  module.def("decode_parquet_chunk", &decode_parquet_chunk, "chunk"_a.noconvert(), "is_snappy"_a,
+             "is_optional"_a, "texts"_a.noconvert(), "ends"_a.noconvert());
   module.def("join_stretches", &join_stretches, "data"_a.noconvert(), "edges"_a.noconvert(),
              "joined"_a.noconvert());
 }

@@ -10,7 +10,6 @@ from tokbin.native.pipeline import WordModel
 from tokbin.native.strings import Strings
 from tokbin.tokenizer import reference
 from tokbin.tokenizer.files import TokenizerFiles
-from tokbin.tokenizer.formats.byte_level import spell
 from tokbin.tokenizer.loaded import Encoder, LoadedTokenizer
 from tokbin.tokenizer.recognition.pipeline import byte_alphabet
 from tokbin.tokenizer.release_differences import DIFFERING
@@ -40,9 +39,9 @@ def is_binding(loaded: LoadedTokenizer, text: str) -> bool:
 
 def _has_twin(vocab: dict[str, int], text: str) -> bool:
     """1.x respells a token that is outside the byte alphabet. If two then match, it takes one at random."""
-    alphabet = set(byte_alphabet())
-    unspelt = (token for token in vocab if not alphabet.issuperset(token))
-    return any(token in text and spell(token.encode()) in vocab for token in unspelt)
+    alphabet = byte_alphabet()
+    raw = (token for token in vocab if token in text and not set(token) <= set(alphabet))
+    return any("".join(alphabet[byte] for byte in token.encode()) in vocab for token in raw)
 
 
 def probe(loaded: LoadedTokenizer, files: TokenizerFiles) -> None:

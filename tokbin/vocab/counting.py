@@ -87,7 +87,7 @@ class CountJob(RecordJob[CountsManifest]):
         return self._worker  # it keeps nothing from unit to unit
 
 
-@dataclass(frozen=True)
+@dataclass
 class CountWorker(Worker):
     folder: Location
     reader: UnitReader

@@ -23,6 +23,16 @@ def test_only_the_named_leaf_is_read(tmp_path, read):
         read(path, field="meta.html")
 
 
+@pytest.mark.parametrize("options", [{}, {"use_dictionary": False}, {"compression": "zstd"}])
+@pytest.mark.parametrize("sizes", [(2, 0, 2), (0, 2, 0, 0, 2, 0), (0,)])
+def test_empty_row_groups_hold_no_documents(tmp_path, read, sizes, options):
+    path, table = tmp_path / "a.parquet", pa.table({"text": ["a", "b"]})
+    with pq.ParquetWriter(path, table.schema, **options) as writer:
+        for size in sizes:
+            writer.write_table(table[:size])
+    assert read(path) == dict(enumerate("ab" * (sum(sizes) // 2)))
+
+
 def test_a_truncated_file_is_named(data, read):
     path = data / "e.parquet"
     path.write_bytes(path.read_bytes()[:-100])

@@ -78,6 +78,9 @@ def read(stored: BinaryIO, part: FilePart, settings: Settings) -> Iterator[Recor
 
         def pieces() -> Iterator[pa.RecordBatch]:
             for group, spans in ranges.items():
+                column = file.metadata.row_group(group).column
+                if not sizes[group] and not any(column(leaf).num_values for leaf in spans):
+                    continue  # an empty table was written, and it has no data page to look at
                 chunks = {leaf: Chunk(stored, *span, is_remote=is_remote) for leaf, span in spans.items()}
                 if plain and (rows := _by_kernel(file, group, chunks, plain)) is not None:
                     yield rows

@@ -52,6 +52,14 @@ def test_a_build_from_a_saved_folder_uses_the_cache(folder, build, tmp_path, tin
     assert build(saved) == first
 
 
+def test_a_tilde_that_no_shell_expanded_is_the_home(folder, tmp_path, tiny, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TOKBIN_CACHE", "~/cache")
+    tokbin.Tokenizer.load(tiny)
+    assert len(list(folder.iterdir())) == 1
+
+
 def test_the_name_and_the_configs_are_not_those_of_the_first_load(folder, tmp_path, tiny):
     tokbin.Tokenizer.load(tiny)
     (other := tmp_path / "other").mkdir()

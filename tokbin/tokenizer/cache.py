@@ -106,7 +106,7 @@ def _folder() -> Path | None:
     if (given := os.environ.get("TOKBIN_CACHE")) == "off":
         return None
     base = Path(given or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tokbin"))
-    return base / "tokenizers"
+    return base.expanduser() / "tokenizers"
 
 
 @cache

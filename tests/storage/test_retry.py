@@ -32,7 +32,8 @@ def name():
 
 def test_many_threads_wait_and_one_of_them_says_so(name, caplog):
     assert concurrently(Retry(name, 30), [failing(3) for _ in range(32)]) == [4] * 32
-    assert [message.split()[0] for message in caplog.messages] == ["waiting", name]
+    # A thread of an earlier test may still be waiting for its own store.
+    assert [message.split()[0] for message in caplog.messages if name in message] == ["waiting", name]
 
 
 def test_once_the_deadline_has_passed_the_next_call_does_not_wait_again(name):
